@@ -1,0 +1,1 @@
+//! Whole-system tests and benchmarks, on real processes and a real API server.

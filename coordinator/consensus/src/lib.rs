@@ -1,0 +1,1 @@
+//! A replicated log: Raft over sled.

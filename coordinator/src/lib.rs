@@ -1,0 +1,1 @@
+//! Holds the policy and the partitions, and decides where pods go.

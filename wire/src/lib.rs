@@ -1,0 +1,1 @@
+//! Translates between the engine's types and the gRPC messages.

@@ -1,0 +1,1 @@
+//! Holds a shard of nodes in memory and answers the leader.
