@@ -1,0 +1,112 @@
+//! The data folder: its lock, its stamp, and files that are replaced whole.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use crate::{ClusterId, Config, Error, MemberId};
+
+const FORMAT: u32 = 1;
+const STAMP: &str = "stamp";
+const LOCK: &str = "lock";
+
+/// A folder that this process alone is using.
+pub(super) struct Folder {
+    path: PathBuf,
+    lock: File,
+}
+
+impl Folder {
+    pub fn lock(path: &Path) -> Result<Self, Error> {
+        create_durably(path).map_err(|error| Error::disk(path, error))?;
+        let lock_path = path.join(LOCK);
+        let lock = File::create(&lock_path).map_err(|error| Error::disk(&lock_path, error))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path: path.to_owned(), lock }),
+            Err(TryLockError::WouldBlock) => Err(Error::Locked { path: path.to_owned() }),
+            Err(TryLockError::Error(error)) => Err(Error::disk(&lock_path, error)),
+        }
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    pub fn read(&self, name: &str) -> Result<Option<Vec<u8>>, Error> {
+        let path = self.file(name);
+        match fs::read(&path) {
+            Ok(content) => Ok(Some(content)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(Error::disk(&path, error)),
+        }
+    }
+
+    /// After a crash the file has either all of its old content or all of the new.
+    pub fn replace(&self, name: &str, content: &[u8]) -> Result<(), Error> {
+        let path = self.file(name);
+        let draft = path.with_extension("new");
+        let write = || {
+            let mut file = File::create(&draft)?;
+            file.write_all(content)?;
+            file.sync_all()?;
+            fs::rename(&draft, &path)?;
+            sync_folder(&self.path)
+        };
+        write().map_err(|error| Error::disk(&path, error))
+    }
+
+    pub fn stamp(&self, member: MemberId, cluster: ClusterId) -> Result<(), Error> {
+        let text = format!("format {FORMAT}\nmember {member}\ncluster {cluster}\n");
+        self.replace(STAMP, text.as_bytes())
+    }
+
+    /// The folder's cluster, if it is stamped. It must be the folder that `config` describes.
+    pub fn check_stamp(&self, config: &Config) -> Result<Option<ClusterId>, Error> {
+        let Some(content) = self.read(STAMP)? else { return Ok(None) };
+        let text = String::from_utf8_lossy(&content);
+        let field = |name| text.lines().find_map(|line| line.strip_prefix(name));
+        let unreadable = || Error::corrupt(&self.file(STAMP), "it does not parse");
+        let path = self.path.clone();
+
+        // First and alone, since a later format may have other fields.
+        let format = field("format ").and_then(|n| n.parse().ok()).ok_or_else(unreadable)?;
+        if format > FORMAT {
+            return Err(Error::NewerFormat { path, found: format, supported: FORMAT });
+        }
+        let member = field("member ").and_then(|n| n.parse().ok()).ok_or_else(unreadable)?;
+        if MemberId(member) != config.id {
+            return Err(Error::OtherMember { path, found: MemberId(member), expected: config.id });
+        }
+        let found = field("cluster ").and_then(|n| n.parse().ok()).ok_or_else(unreadable)?;
+        match config.cluster {
+            Some(expected) if expected != found => {
+                Err(Error::OtherCluster { path, found, expected })
+            }
+            _ => Ok(Some(found)),
+        }
+    }
+
+    pub fn missing_stamp(&self) -> Error {
+        Error::corrupt(&self.file(STAMP), "it is missing")
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        // Closing is not enough while a child that is being spawned has a copy of the descriptor.
+        let _ = self.lock.unlock();
+    }
+}
+
+/// Creates a folder and its missing parents, and syncs the name of each.
+pub(super) fn create_durably(path: &Path) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let missing = path.ancestors().take_while(|folder| !folder.exists()).count();
+    fs::create_dir_all(&path)?;
+    path.ancestors().skip(1).take(missing).try_for_each(sync_folder)
+}
+
+pub(super) fn sync_folder(path: &Path) -> io::Result<()> {
+    // Windows cannot open a folder as a file.
+    if cfg!(unix) { File::open(path)?.sync_all() } else { Ok(()) }
+}
