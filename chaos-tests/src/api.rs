@@ -1,0 +1,198 @@
+//! A small blocking client for the API server. Objects are plain JSON, so that nothing here
+//! shares types, or their mistakes, with the code under test.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
+use ureq::Agent;
+use ureq::http::{Method, Request, StatusCode};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+
+use crate::credentials::Credentials;
+use crate::objects::{name, text};
+
+/// Enough requests in flight to keep the API server busy.
+const CONCURRENCY: usize = 64;
+const TIMEOUT: Duration = Duration::from_secs(120);
+/// A new API server answers 429 until its caches are filled.
+const BUSY_RETRIES: usize = 100;
+const BUSY_PAUSE: Duration = Duration::from_millis(100);
+
+/// Methods that take an object find it by its `apiVersion`, `kind`, namespace and name.
+#[derive(Clone)]
+pub struct Api {
+    agent: Agent,
+    address: SocketAddr,
+    authorization: String,
+}
+
+impl Api {
+    pub(crate) fn new(address: SocketAddr, credentials: &Credentials) -> Self {
+        let authority = Certificate::from_der(&credentials.authority_der).to_owned();
+        #[expect(deprecated, reason = "loopback needs no post-quantum keys, and ring no cmake")]
+        let provider = rustls::crypto::ring::default_provider();
+        let tls = TlsConfig::builder()
+            .root_certs(RootCerts::new_with_certs(&[authority]))
+            .unversioned_rustls_crypto_provider(Arc::new(provider))
+            .build();
+        let config = Agent::config_builder()
+            .tls_config(tls)
+            .proxy(None)
+            .http_status_as_error(false)
+            .max_idle_connections(CONCURRENCY)
+            .max_idle_connections_per_host(CONCURRENCY)
+            .timeout_per_read(Some(TIMEOUT))
+            .build();
+        let authorization = format!("Bearer {}", credentials.token);
+        Self { agent: config.new_agent(), address, authorization }
+    }
+
+    pub fn get_text(&self, path: &str) -> Result<String> {
+        self.send(Method::GET, path, None)
+    }
+
+    pub fn get(&self, path: &str) -> Result<Value> {
+        Ok(serde_json::from_str(&self.get_text(path)?)?)
+    }
+
+    pub fn post(&self, path: &str, body: &Value) -> Result<Value> {
+        Ok(serde_json::from_str(&self.send(Method::POST, path, Some(body))?)?)
+    }
+
+    pub fn create(&self, object: &Value) -> Result<Value> {
+        self.post(&collection_path(object), object)
+    }
+
+    /// Creates the objects concurrently, in no particular order.
+    pub fn create_all(&self, objects: &[Value]) -> Result<()> {
+        concurrently(objects, |object| self.create(object).map(drop))
+    }
+
+    pub fn read(&self, object: &Value) -> Result<Value> {
+        self.get(&object_path(object))
+    }
+
+    /// Applies a JSON merge patch.
+    pub fn patch(&self, object: &Value, patch: &Value) -> Result<()> {
+        self.send(Method::PATCH, &object_path(object), Some(patch)).map(drop)
+    }
+
+    pub fn patch_status(&self, object: &Value, status: &Value) -> Result<()> {
+        let patch = serde_json::json!({ "status": status });
+        self.send(Method::PATCH, &format!("{}/status", object_path(object)), Some(&patch)).map(drop)
+    }
+
+    pub fn delete(&self, object: &Value) -> Result<()> {
+        self.delete_with_grace(object, 0)
+    }
+
+    /// With no kubelet to finish the job, a bound pod that is given any grace stays terminating.
+    pub fn delete_with_grace(&self, object: &Value, seconds: u32) -> Result<()> {
+        // A ReplicationController's default policy waits for the garbage collector.
+        let query = format!("gracePeriodSeconds={seconds}&propagationPolicy=Background");
+        self.send(Method::DELETE, &format!("{}?{query}", object_path(object)), None).map(drop)
+    }
+
+    pub fn delete_all(&self, objects: &[Value]) -> Result<()> {
+        concurrently(objects, |object| self.delete(object))
+    }
+
+    /// The items of a collection, each with its `apiVersion` and `kind`.
+    pub fn list(&self, path: &str) -> Result<Vec<Value>> {
+        let mut list = self.get(path)?;
+        let Value::Array(mut items) = list["items"].take() else { bail!("{path} is not a list") };
+        for item in &mut items {
+            item["apiVersion"] = list["apiVersion"].clone();
+            item["kind"] = text(&list["kind"]).trim_end_matches("List").into();
+        }
+        Ok(items)
+    }
+
+    pub fn pods(&self) -> Result<Vec<Value>> {
+        self.list("/api/v1/pods")
+    }
+
+    pub fn unbound_pods(&self) -> Result<Vec<Value>> {
+        self.list("/api/v1/pods?fieldSelector=spec.nodeName%3D")
+    }
+
+    pub fn nodes(&self) -> Result<Vec<Value>> {
+        self.list("/api/v1/nodes")
+    }
+
+    /// Every later version of an object that the API server returned, oldest first.
+    pub fn versions_since(&self, object: &Value) -> Result<Vec<Value>> {
+        let events = self.get_text(&format!(
+            "{}?watch=true&timeoutSeconds=2&fieldSelector=metadata.name%3D{}&resourceVersion={}",
+            collection_path(object),
+            name(object),
+            text(&object["metadata"]["resourceVersion"]),
+        ))?;
+        let version = |line| {
+            let mut event: Value = serde_json::from_str(line)?;
+            ensure!(event["type"] != "ERROR", "the watch failed: {event}");
+            Ok(event["object"].take())
+        };
+        events.lines().map(version).collect()
+    }
+
+    fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<String> {
+        let content_type = match method {
+            Method::PATCH => "application/merge-patch+json",
+            _ => "application/json",
+        };
+        let request = Request::builder()
+            .method(&method)
+            .uri(format!("https://{}{path}", self.address))
+            .header("Authorization", &self.authorization)
+            .header("Content-Type", content_type)
+            .body(body.map(Value::to_string).unwrap_or_default())?;
+        for _ in 0..BUSY_RETRIES {
+            let mut reply =
+                self.agent.run(request.clone()).with_context(|| format!("{method} {path}"))?;
+            let content = reply.body_mut().with_config().limit(u64::MAX).read_to_string()?;
+            match reply.status() {
+                StatusCode::TOO_MANY_REQUESTS => thread::sleep(BUSY_PAUSE),
+                status if status.is_success() => return Ok(content),
+                status => bail!("{method} {path}: {status}: {content}"),
+            }
+        }
+        bail!("{method} {path}: the API server stayed busy")
+    }
+}
+
+/// Runs `request` on every item, many at a time.
+pub fn concurrently<T: Sync>(items: &[T], request: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
+    thread::scope(|scope| {
+        let threads: Vec<_> = items
+            .chunks(items.len().div_ceil(CONCURRENCY).max(1))
+            .map(|share| scope.spawn(|| share.iter().try_for_each(&request)))
+            .collect();
+        threads.into_iter().try_for_each(|thread| {
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    })
+}
+
+pub fn object_path(object: &Value) -> String {
+    format!("{}/{}", collection_path(object), name(object))
+}
+
+fn collection_path(object: &Value) -> String {
+    let version = text(&object["apiVersion"]);
+    let root = if version.contains('/') { "apis" } else { "api" };
+    let kind = text(&object["kind"]).to_lowercase();
+    let plural = match kind.strip_suffix('y') {
+        Some(stem) => format!("{stem}ies"),
+        None if kind.ends_with('s') => format!("{kind}es"),
+        None => format!("{kind}s"),
+    };
+    match object["metadata"]["namespace"].as_str() {
+        Some(namespace) => format!("/{root}/{version}/namespaces/{namespace}/{plural}"),
+        None => format!("/{root}/{version}/{plural}"),
+    }
+}

@@ -1,0 +1,92 @@
+//! A real etcd and kube-apiserver on loopback.
+
+use std::net::SocketAddr;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::api::Api;
+use crate::credentials::Credentials;
+use crate::process::{Process, free_address};
+use crate::programs;
+
+/// No kubelet or controller runs: a node is only an API object, and a bound pod stays Pending.
+/// Dropping it ends both processes and removes their files.
+pub struct ControlPlane {
+    api: Api,
+    address: SocketAddr,
+    api_server: Process,
+    etcd: Process,
+    pub(crate) credentials: Credentials,
+}
+
+impl ControlPlane {
+    /// Returns once the API server is ready.
+    pub fn start() -> Result<Self> {
+        let (address, etcd_address) = (free_address()?, free_address()?);
+        let credentials = Credentials::generate(address)?;
+        let mut plane = Self {
+            etcd: start_etcd(etcd_address)?,
+            api_server: start_api_server(address, etcd_address, &credentials)?,
+            api: Api::new(address, &credentials),
+            address,
+            credentials,
+        };
+        plane.wait_until_ready()?;
+        Ok(plane)
+    }
+
+    pub fn api(&self) -> &Api {
+        &self.api
+    }
+
+    /// Kills the API server and starts it again at the same address, on the same etcd.
+    pub fn restart_api_server(&mut self) -> Result<()> {
+        self.api_server.restart()?;
+        self.api = Api::new(self.address, &self.credentials);
+        self.wait_until_ready()
+    }
+
+    fn wait_until_ready(&mut self) -> Result<()> {
+        self.api_server.wait_for("the API server to be ready", || {
+            self.etcd.ensure_running().with_context(|| self.etcd.log_tail())?;
+            // Readiness does not wait for the default namespace to be made.
+            let probes = ["/readyz", "/api/v1/namespaces/default"];
+            Ok(probes.iter().all(|path| self.api.get_text(path).is_ok()).then_some(()))
+        })
+    }
+}
+
+fn start_etcd(address: SocketAddr) -> Result<Process> {
+    let peer = free_address()?;
+    let mut command = Command::new(programs::kubernetes("etcd")?);
+    command.args([
+        format!("--listen-client-urls=http://{address}"),
+        format!("--advertise-client-urls=http://{address}"),
+        format!("--listen-peer-urls=http://{peer}"),
+        format!("--initial-advertise-peer-urls=http://{peer}"),
+        format!("--initial-cluster=default=http://{peer}"),
+    ]);
+    // The data is thrown away, and a slow disk should not set a benchmark's pace.
+    command.args(["--data-dir=data", "--unsafe-no-fsync", "--quota-backend-bytes=8000000000"]);
+    Process::start(command)
+}
+
+fn start_api_server(
+    address: SocketAddr,
+    etcd: SocketAddr,
+    credentials: &Credentials,
+) -> Result<Process> {
+    let mut command = Command::new(programs::kubernetes("kube-apiserver")?);
+    command
+        .args(credentials.serving_flags(address))
+        .args(credentials.authentication_flags())
+        .arg(format!("--etcd-servers=http://{etcd}"))
+        .arg(format!("--advertise-address={}", address.ip()))
+        .args(["--authorization-mode=RBAC", "--service-cluster-ip-range=10.96.0.0/16"])
+        // The reconciler refuses a loopback address.
+        .arg("--endpoint-reconciler-type=none")
+        // The first two wait for controllers. Without the third, a pod states its own priority.
+        .arg("--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,Priority");
+    Process::start(command)
+}

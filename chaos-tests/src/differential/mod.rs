@@ -1,0 +1,129 @@
+//! Checks a scheduler's decisions against the real kube-scheduler, on seeded random clusters.
+//!
+//! The *candidate* and the *oracle*, a kube-scheduler that logs its scores, serve the same profile
+//! on the same cluster. A decision is right if its node has the oracle's highest score, so ties
+//! are free, or if both refuse the pod with the same first sentence. Each seed has two parts:
+//!
+//! 1. The candidate drains a backlog at its own pace. The cluster is then rewound, and rebuilt one
+//!    placement at a time with the oracle judging each.
+//! 2. Single pods go to both, while nodes, namespaces and resident pods change.
+
+mod backlog;
+mod beacon;
+mod changes;
+mod judge;
+mod oracle;
+mod outcome;
+mod scenario;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use self::beacon::Beacon;
+use self::changes::{Cluster, Watch};
+use self::judge::Judge;
+pub use self::judge::Report;
+use self::oracle::Oracle;
+use self::outcome::Outcome;
+use self::scenario::Scenario;
+use crate::api::Api;
+use crate::objects::{CANDIDATE, With};
+use crate::{ControlPlane, Program, Scheduler, configuration};
+
+const BACKLOG_PODS: usize = 60;
+const SINGLE_PODS: usize = 40;
+
+/// The scheduler to be judged.
+pub struct Candidate {
+    pub program: Program,
+    /// Makes the candidate's profile from the oracle's. Only a test of the judge changes it.
+    pub profile: fn(Value) -> Value,
+}
+
+/// A control plane on which seeds run one after another.
+pub struct Differential {
+    plane: ControlPlane,
+}
+
+impl Differential {
+    pub fn start() -> Result<Self> {
+        let plane = ControlPlane::start()?;
+        plane.api().create_all(&scenario::fixtures())?;
+        plane.api().create(&Beacon::namespace())?;
+        Ok(Self { plane })
+    }
+
+    /// Runs one seed, and empties the cluster for the next.
+    pub fn run(&self, candidate: &Candidate, seed: u64) -> Result<Report> {
+        let api = self.plane.api();
+        let mut scenario = Scenario::new(seed);
+        let profile = scenario.profile();
+        let groups = scenario.groups();
+        api.create_all(&groups)?;
+        let mut cluster = Cluster::populate(api, &mut scenario)?;
+        let beacon = Beacon::install(api)?;
+        // Distinct priorities fix the order in which any scheduler takes the backlog.
+        let backlog: Vec<Value> = (0..BACKLOG_PODS)
+            .map(|i| {
+                let pod = scenario.pod(&format!("backlog-{i}"));
+                pod.with(json!({"spec": {"priority": BACKLOG_PODS - i}}))
+            })
+            .collect();
+        api.create_all(&backlog)?;
+
+        let oracle = Oracle::start(&self.plane, profile.clone(), &beacon)?;
+        let config = judged_configuration(CANDIDATE, (candidate.profile)(profile));
+        let mut scheduler = Scheduler::start(candidate.program, &self.plane, config)?;
+        let mut judge = Judge::new(oracle);
+        cluster.add_residents(backlog::check(api, &mut scheduler, &mut judge, &backlog)?);
+
+        for i in 0..SINGLE_PODS {
+            let watch = cluster.change(&mut scenario)?;
+            // Berth reads all pods from one ordered watch, and is held to that. kube-scheduler
+            // hands bound and unbound pods to separate threads.
+            let in_order = matches!(candidate.program, Program::Berth { .. });
+            if watch == Watch::Other || !in_order {
+                beacon.wait_until_seen(&mut scheduler, CANDIDATE)?;
+            }
+            let pod = scenario.pod(&format!("single-{i}"));
+            cluster.add_residents(check_single(api, &mut scheduler, &mut judge, pod)?);
+        }
+
+        let report = judge.into_report();
+        drop(scheduler);
+        for leftovers in [api.pods()?, api.nodes()?, groups] {
+            api.delete_all(&leftovers)?;
+        }
+        Ok(report)
+    }
+}
+
+/// Returns the pod if it is now resident.
+fn check_single(
+    api: &Api,
+    scheduler: &mut Scheduler,
+    judge: &mut Judge,
+    pod: Value,
+) -> Result<Option<Value>> {
+    let opinion = judge.oracle.ask(&pod)?;
+    let outcome = Outcome::of_new_pod(api, scheduler, &pod)?;
+    // A right placement stays as it is, so that the candidate's own bookkeeping is tested too.
+    if outcome.node().is_some() && opinion.objection(&outcome).is_none() {
+        judge.record(&pod, &outcome, None);
+        return Ok(Some(pod));
+    }
+    api.delete(&pod)?;
+    let opinion = judge.oracle.reconsider(&pod, &outcome, opinion)?;
+    judge.record(&pod, &outcome, opinion.objection(&outcome));
+    Ok(None)
+}
+
+fn judged_configuration(scheduler_name: &str, profile: Value) -> Value {
+    let profile = profile.with(json!({"schedulerName": scheduler_name}));
+    configuration(&[profile, Beacon::profile(scheduler_name)]).with(json!({
+        "percentageOfNodesToScore": 100,
+        // A pod in its backoff is retried only when no other is waiting, so never amid the backlog.
+        "podInitialBackoffSeconds": 3600,
+        "podMaxBackoffSeconds": 3600,
+    }))
+}
