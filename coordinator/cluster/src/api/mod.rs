@@ -1,0 +1,77 @@
+//! A real cluster, through its API server.
+
+mod connect;
+mod faults;
+mod feed;
+mod kinds;
+mod lease;
+mod lines;
+mod reader;
+mod salvage;
+mod transport;
+mod writes;
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
+use tokio::sync::{Notify, mpsc};
+
+pub use self::connect::{ConnectError, ConnectOptions};
+pub use self::transport::RequestError;
+use crate::{Binding, Change, Cluster, ConditionPatch, Event, WriteError};
+
+pub struct ApiCluster {
+    client: kube::Client,
+    /// Tells this process's events from those of other replicas.
+    hostname: String,
+}
+
+impl ApiCluster {
+    /// Reads the credentials and prepares a client. It sends nothing, so a server that is down
+    /// only delays the feed.
+    pub async fn connect(options: ConnectOptions) -> Result<Self, ConnectError> {
+        connect::client(options).await.map(Self::with_client)
+    }
+
+    /// The client must not retry on its own.
+    pub fn with_client(client: kube::Client) -> Self {
+        let hostname = hostname::get().unwrap_or_default().to_string_lossy().into_owned();
+        Self { client, hostname }
+    }
+
+    pub fn client(&self) -> kube::Client {
+        self.client.clone()
+    }
+
+    /// The holder of kube-scheduler's Lease, if it is being renewed. A Lease that has lapsed
+    /// lately is observed for a few seconds, in case it is the clocks that differ.
+    pub async fn kube_scheduler_is_renewing(&self) -> Result<Option<String>, RequestError> {
+        lease::renewing_holder(&self.client).await
+    }
+}
+
+impl Cluster for ApiCluster {
+    fn feed(
+        &self,
+        changes: mpsc::Sender<Vec<Change>>,
+        relist_pods: Arc<Notify>,
+    ) -> BoxFuture<'_, ()> {
+        feed::run(&self.client, changes, relist_pods).boxed()
+    }
+
+    fn bind<'a>(&'a self, binding: &'a Binding) -> BoxFuture<'a, Result<(), WriteError>> {
+        writes::bind(&self.client, binding).err_into().boxed()
+    }
+
+    fn set_condition<'a>(
+        &'a self,
+        patch: &'a ConditionPatch,
+    ) -> BoxFuture<'a, Result<u64, WriteError>> {
+        writes::set_condition(&self.client, patch).err_into().boxed()
+    }
+
+    fn record<'a>(&'a self, event: &'a Event) -> BoxFuture<'a, Result<(), WriteError>> {
+        writes::record(&self.client, event, &self.hostname).err_into().boxed()
+    }
+}

@@ -1,0 +1,215 @@
+//! One list or one watch of one kind, turned into changes.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use futures::FutureExt;
+use http_body_util::BodyExt;
+use kube::api::{ListParams, WatchParams};
+use kube::client::Body;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::kinds::Kind;
+use super::lines::Lines;
+use super::salvage;
+use super::transport::{READ_TIMEOUT, RequestError, Status, fetch, open, parse, within};
+use crate::Change;
+use crate::manifest::lenient::lenient;
+use crate::manifest::{Identified, ResourceVersion, decode};
+
+/// client-go's page size.
+const PAGE_OBJECTS: u32 = 500;
+/// Room for 128 KiB an object. A larger page is asked for again at half the count.
+const MAX_PAGE_BYTES: usize = 64 << 20;
+/// The server ends each watch after a time in this range, so that they do not all end together.
+const WATCH_SECONDS: Range<u32> = 240..290;
+/// A watch that is silent for longer than it may last has lost its connection.
+const WATCH_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS.end as u64 + 30);
+/// Changes that have arrived go out together, but a flood must not hold the first ones back.
+const MAX_BATCH: usize = 4096;
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: PageMetadata,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+lenient! {
+    struct PageMetadata {
+        resource_version: ResourceVersion,
+        r#continue: String,
+    }
+}
+
+#[derive(Deserialize)]
+struct WatchEvent<'a> {
+    r#type: WatchEventType,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum WatchEventType {
+    Added,
+    Modified,
+    Deleted,
+    Bookmark,
+    Error,
+    #[serde(other)]
+    Unknown,
+}
+
+pub(super) struct Reader<'a, K> {
+    client: &'a kube::Client,
+    kind: K,
+    /// The resourceVersion of the last change read, from which a watch resumes.
+    position: u64,
+    /// An odd field tends to be in many objects, and each of them changes often.
+    has_warned: bool,
+}
+
+pub(super) struct Watch {
+    body: Body,
+    lines: Lines,
+}
+
+impl<'a, K: Kind> Reader<'a, K> {
+    pub fn new(client: &'a kube::Client, kind: K) -> Self {
+        Self { client, kind, position: 0, has_warned: false }
+    }
+
+    /// Names no resourceVersion, which makes the read consistent: a stale replica of the API
+    /// server cannot leave out a pod that is already bound.
+    pub async fn list(&mut self, requested: bool) -> Result<Change, RequestError> {
+        let mut params = ListParams::default().limit(PAGE_OBJECTS);
+        params.field_selector = K::FIELD_SELECTOR.map(str::to_owned);
+        let mut objects = Vec::new();
+        self.has_warned = false;
+        loop {
+            let request = self.collection().list(&params).map_err(RequestError::unsendable)?;
+            let reply = match fetch(self.client, request, MAX_PAGE_BYTES, READ_TIMEOUT).await {
+                Err(RequestError::TooLarge(_)) if params.limit > Some(1) => {
+                    params.limit = params.limit.map(|limit| limit / 2);
+                    continue;
+                }
+                reply => reply?,
+            };
+            let Page { metadata, items } = parse(reply.body())?;
+            for item in items.unwrap_or_default() {
+                let (manifest, is_whole) = self.decode(item.get())?;
+                if !K::is_finished(&manifest) {
+                    objects.push(self.convert(manifest, is_whole));
+                }
+            }
+            if metadata.r#continue.is_empty() {
+                self.advance(metadata.resource_version)?;
+                return Ok(self.kind.listed(objects, self.position, requested));
+            }
+            params.continue_token = Some(metadata.r#continue);
+        }
+    }
+
+    pub async fn watch(&mut self) -> Result<Watch, RequestError> {
+        let mut params = WatchParams::default().timeout(fastrand::u32(WATCH_SECONDS));
+        params.field_selector = K::FIELD_SELECTOR.map(str::to_owned);
+        let request = self.collection().watch(&params, &self.position.to_string());
+        let request = request.map_err(RequestError::unsendable)?;
+        let reply = within(READ_TIMEOUT, open(self.client, request)).await?;
+        Ok(Watch { body: reply.into_body(), lines: Lines::default() })
+    }
+
+    /// Waits for changes, adds all that have arrived, and says whether the watch is still open.
+    /// What was added must be delivered even after an error, since the position has moved past it.
+    pub async fn read(
+        &mut self,
+        watch: &mut Watch,
+        batch: &mut Vec<Change>,
+    ) -> Result<bool, RequestError> {
+        let start = self.position;
+        while batch.len() < MAX_BATCH {
+            if let Some(line) = watch.lines.pop()? {
+                batch.extend(self.interpret(&line)?);
+                continue;
+            }
+            let frame = if batch.is_empty() && self.position == start {
+                within(WATCH_SILENCE, watch.body.frame().map(Ok)).await?
+            } else if let Some(frame) = watch.body.frame().now_or_never() {
+                frame
+            } else {
+                break;
+            };
+            let Some(frame) = frame else { return Ok(false) };
+            let frame = frame.map_err(|error| RequestError::unreachable(&error))?;
+            watch.lines.push(frame.data_ref().map_or(&[], |data| data));
+        }
+        Ok(true)
+    }
+
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    fn interpret(&mut self, line: &[u8]) -> Result<Option<Change>, RequestError> {
+        let WatchEvent { r#type, object } = parse(line)?;
+        match r#type {
+            WatchEventType::Added | WatchEventType::Modified | WatchEventType::Deleted => {
+                let (manifest, is_whole) = self.decode(object.get())?;
+                self.advance(K::metadata(&manifest).resource_version)?;
+                if matches!(r#type, WatchEventType::Deleted) || K::is_finished(&manifest) {
+                    return Ok(Some(self.kind.deleted(K::metadata(&manifest))));
+                }
+                let object = self.convert(manifest, is_whole);
+                Ok(Some(self.kind.changed(object)))
+            }
+            WatchEventType::Bookmark => {
+                let bookmark: Identified = parse(object.get().as_bytes())?;
+                self.advance(bookmark.metadata.resource_version)?;
+                Ok(K::bookmark(self.position))
+            }
+            WatchEventType::Error => Err(parse::<Status>(object.get().as_bytes())?.into_error()),
+            WatchEventType::Unknown => Ok(None),
+        }
+    }
+
+    /// The manifest, and whether all of it was readable.
+    fn decode(&mut self, json: &str) -> Result<(K::Manifest, bool), RequestError> {
+        let error = match decode(json) {
+            Ok(manifest) => return Ok((manifest, true)),
+            Err(error) => error,
+        };
+        let manifest = salvage::without_bad_fields(json, &error)
+            .ok_or_else(|| RequestError::malformed(&error))?;
+        if !std::mem::replace(&mut self.has_warned, true) {
+            let (path, name) = (self.kind.path(), &K::metadata(&manifest).name);
+            tracing::warn!(
+                "cannot read all of {name} from {path}: {error}; such a pod is not scheduled, \
+                 and such a node is treated as cordoned"
+            );
+        }
+        Ok((manifest, false))
+    }
+
+    fn convert(&mut self, manifest: K::Manifest, is_whole: bool) -> K::Model {
+        let mut object = self.kind.convert(manifest);
+        if !is_whole {
+            K::quarantine(&mut object);
+        }
+        object
+    }
+
+    fn advance(&mut self, version: ResourceVersion) -> Result<(), RequestError> {
+        // A watch from zero would start anywhere, and skip what came before.
+        if version.0 == 0 {
+            return Err(RequestError::malformed("its resourceVersion is not a positive number"));
+        }
+        self.position = version.0;
+        Ok(())
+    }
+
+    fn collection(&self) -> kube::core::Request {
+        kube::core::Request::new(self.kind.path())
+    }
+}

@@ -1,0 +1,81 @@
+//! Namespaces, and the Services and controllers whose selectors group pods.
+
+use berth_engine::model::{GroupKind, Labels, Name, Namespace, PodGroup, Selector};
+
+use super::lenient::lenient;
+use super::metadata::{LabelMap, Metadata};
+use super::selector::{LabelSelector, UnknownOperator};
+
+const NAMESPACE_NAME_LABEL: Name = Name::new_static("kubernetes.io/metadata.name");
+
+lenient! {
+    pub(crate) struct NamespaceManifest {
+        pub metadata: Metadata,
+    }
+
+    /// A Service or a ReplicationController, whose selector is a plain map.
+    pub(crate) struct CoreGroupManifest {
+        pub metadata: Metadata,
+        spec: CoreGroupSpec,
+    }
+
+    struct CoreGroupSpec {
+        selector: LabelMap,
+        template: Template,
+    }
+
+    struct Template {
+        metadata: Metadata,
+    }
+
+    /// A ReplicaSet or a StatefulSet.
+    pub(crate) struct AppsGroupManifest {
+        pub metadata: Metadata,
+        spec: AppsGroupSpec,
+    }
+
+    struct AppsGroupSpec {
+        selector: LabelSelector,
+    }
+}
+
+/// A namespace with the label that the API server gives to each.
+pub(crate) fn labelled_namespace(name: Name, labels: &Labels) -> Namespace {
+    let labels = labels.iter().cloned().chain([(NAMESPACE_NAME_LABEL, name.clone())]).collect();
+    Namespace { name, labels }
+}
+
+impl NamespaceManifest {
+    pub fn into_model(self) -> Namespace {
+        labelled_namespace(self.metadata.name, &self.metadata.labels.0)
+    }
+}
+
+impl CoreGroupManifest {
+    pub fn into_model(self, kind: GroupKind) -> PodGroup {
+        let CoreGroupSpec { selector, template } = self.spec;
+        // A ReplicationController's selector defaults to its template's labels.
+        let labels = if selector.0.is_empty() { template.metadata.labels.0 } else { selector.0 };
+        PodGroup { kind, id: self.metadata.id(), selector: Selector::from(&labels) }
+    }
+}
+
+impl AppsGroupManifest {
+    pub fn into_model(self, kind: GroupKind) -> PodGroup {
+        // kube-scheduler spreads as if a selector that it cannot parse were not there.
+        let selector = self.spec.selector.into_model(UnknownOperator::MatchesNothing);
+        PodGroup { kind, id: self.metadata.id(), selector: selector.unwrap_or_default() }
+    }
+}
+
+impl AsRef<Metadata> for CoreGroupManifest {
+    fn as_ref(&self) -> &Metadata {
+        &self.metadata
+    }
+}
+
+impl AsRef<Metadata> for AppsGroupManifest {
+    fn as_ref(&self) -> &Metadata {
+        &self.metadata
+    }
+}

@@ -1,0 +1,248 @@
+//! Pods.
+
+use std::mem;
+
+use berth_engine::model::{Demand, Footprint, HostPort, Name, NodeRules, NotScheduled, Pod};
+use serde::de::IgnoredAny;
+
+use super::affinity::{Affinity, SpreadManifest, TolerationManifest, affinity_terms};
+use super::amounts::Amounts;
+use super::lenient::lenient;
+use super::metadata::{LabelMap, Metadata};
+use super::requests;
+use super::sharing::{Sharing, no_demand};
+
+const DEFAULT_SCHEDULER: Name = Name::new_static("default-scheduler");
+const DEFAULT_PROTOCOL: Name = Name::new_static("TCP");
+
+lenient! {
+    pub(crate) struct PodManifest {
+        pub metadata: Metadata,
+        spec: PodSpec,
+        status: PodStatus,
+    }
+
+    pub(super) struct PodSpec {
+        pub containers: Vec<Container>,
+        pub init_containers: Vec<Container>,
+        pub resources: Requirements,
+        pub overhead: Amounts,
+        node_name: Name,
+        scheduler_name: Name,
+        priority: Option<i32>,
+        priority_class_name: Name,
+        scheduling_gates: Vec<IgnoredAny>,
+        host_network: bool,
+        node_selector: LabelMap,
+        affinity: Affinity,
+        tolerations: Vec<TolerationManifest>,
+        topology_spread_constraints: Vec<SpreadManifest>,
+        volumes: Vec<Volume>,
+        resource_claims: Vec<IgnoredAny>,
+    }
+
+    pub(super) struct Container {
+        pub name: Name,
+        pub resources: Requirements,
+        image: Name,
+        restart_policy: Name,
+        ports: Vec<Port>,
+    }
+
+    pub(super) struct Requirements {
+        pub requests: Amounts,
+        pub limits: Amounts,
+    }
+
+    struct Port {
+        container_port: u16,
+        host_port: u16,
+        #[serde(rename = "hostIP")]
+        host_ip: Name,
+        protocol: Name,
+    }
+
+    /// The sources that a volume plugin judges.
+    struct Volume {
+        persistent_volume_claim: Option<IgnoredAny>,
+        ephemeral: Option<IgnoredAny>,
+        aws_elastic_block_store: Option<IgnoredAny>,
+        azure_disk: Option<IgnoredAny>,
+        azure_file: Option<IgnoredAny>,
+        cinder: Option<IgnoredAny>,
+        gce_persistent_disk: Option<IgnoredAny>,
+        iscsi: Option<IgnoredAny>,
+        portworx_volume: Option<IgnoredAny>,
+        rbd: Option<IgnoredAny>,
+        vsphere_volume: Option<IgnoredAny>,
+    }
+
+    pub(super) struct PodStatus {
+        pub container_statuses: Vec<ContainerStatus>,
+        pub init_container_statuses: Vec<ContainerStatus>,
+        phase: Name,
+        conditions: Vec<Condition>,
+    }
+
+    pub(super) struct ContainerStatus {
+        pub name: Name,
+        pub resources: Option<Requirements>,
+        pub allocated_resources: Amounts,
+    }
+
+    struct Condition {
+        r#type: Name,
+        status: Name,
+        reason: Name,
+        message: String,
+        observed_generation: i64,
+    }
+}
+
+impl PodManifest {
+    pub fn is_finished(&self) -> bool {
+        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    /// The PriorityClass that must supply a missing priority. Empty for the global default.
+    pub fn unresolved_priority_class(&self) -> Option<Name> {
+        self.spec.priority.is_none().then(|| self.spec.priority_class_name.clone())
+    }
+
+    /// Does what the API server would on creation. Changes nothing in a pod that it has stored.
+    pub fn apply_defaults(&mut self) {
+        let spec = &mut self.spec;
+        requests::apply_defaults(spec);
+        if spec.host_network {
+            let containers = spec.containers.iter_mut().chain(&mut spec.init_containers);
+            let ports = containers.flat_map(|container| &mut container.ports);
+            for port in ports.filter(|port| port.host_port == 0) {
+                port.host_port = port.container_port;
+            }
+        }
+        let was_stored = self.metadata.resource_version.0 > 0;
+        for rules in [&mut spec.affinity.pod_affinity, &mut spec.affinity.pod_anti_affinity] {
+            rules.fold_label_keys(&self.metadata.labels.0, was_stored);
+        }
+    }
+
+    pub fn into_model(self, sharing: &mut Sharing) -> Pod {
+        let Self { metadata, mut spec, status } = self;
+        let id = metadata.id();
+        let (requests, non_zero) = requests::held(&spec, &status);
+        let node_name = Some(mem::take(&mut spec.node_name)).filter(|name| !name.is_empty());
+        let demand = match node_name {
+            Some(_) => no_demand(),
+            None => sharing.demands.share(spec.take_demand(&metadata)),
+        };
+        let footprint = Footprint {
+            namespace: id.namespace.clone(),
+            labels: metadata.labels.0,
+            terminating: metadata.deletion_timestamp.is_some(),
+            requests,
+            non_zero,
+            host_ports: spec.host_ports(),
+            affinity_terms: affinity_terms(
+                spec.affinity.pod_affinity,
+                spec.affinity.pod_anti_affinity,
+                &id.namespace,
+            ),
+        };
+        Pod {
+            id,
+            uid: metadata.uid,
+            resource_version: metadata.resource_version.0,
+            generation: metadata.generation,
+            node_name,
+            scheduler_name: or_else(spec.scheduler_name, DEFAULT_SCHEDULER),
+            priority: spec.priority.unwrap_or(0),
+            gated: !spec.scheduling_gates.is_empty(),
+            not_scheduled: status.into_not_scheduled(),
+            footprint: sharing.footprints.share(footprint),
+            demand,
+        }
+    }
+}
+
+impl PodSpec {
+    fn take_demand(&mut self, metadata: &Metadata) -> Demand {
+        let containers = self.containers.iter().chain(&self.init_containers);
+        let spread = self.topology_spread_constraints.drain(..);
+        let tolerations = self.tolerations.drain(..);
+        Demand {
+            spread: spread.map(|constraint| constraint.into_model(&metadata.labels.0)).collect(),
+            node_rules: NodeRules {
+                node_selector: mem::take(&mut self.node_selector.0),
+                affinity: mem::take(&mut self.affinity.node_affinity).into_model(),
+                tolerations: tolerations.filter_map(TolerationManifest::into_model).collect(),
+            },
+            images: containers.map(|container| container.image.clone()).collect(),
+            fit_requests: requests::to_fit(self),
+            score_requests: requests::to_score(self),
+            controller: metadata.controller(),
+            needs_volumes: self.volumes.iter().any(Volume::is_judged),
+            needs_devices: !self.resource_claims.is_empty(),
+        }
+    }
+
+    fn host_ports(&self) -> Vec<HostPort> {
+        let sidecars = self.init_containers.iter().filter(|container| container.is_sidecar());
+        let mut ports: Vec<_> = (self.containers.iter().chain(sidecars))
+            .flat_map(|container| &container.ports)
+            .filter(|port| port.host_port > 0)
+            .map(|port| HostPort {
+                ip: Some(port.host_ip.clone()).filter(|ip| !matches!(ip.as_str(), "" | "0.0.0.0")),
+                protocol: or_else(port.protocol.clone(), DEFAULT_PROTOCOL),
+                port: port.host_port,
+            })
+            .collect();
+        ports.sort();
+        ports.dedup();
+        ports
+    }
+}
+
+impl Container {
+    /// Meaningful for an init container only.
+    pub fn is_sidecar(&self) -> bool {
+        self.restart_policy == "Always"
+    }
+}
+
+impl Volume {
+    fn is_judged(&self) -> bool {
+        let sources = [
+            self.persistent_volume_claim,
+            self.ephemeral,
+            self.aws_elastic_block_store,
+            self.azure_disk,
+            self.azure_file,
+            self.cinder,
+            self.gce_persistent_disk,
+            self.iscsi,
+            self.portworx_volume,
+            self.rbd,
+            self.vsphere_volume,
+        ];
+        sources.iter().any(Option::is_some)
+    }
+}
+
+impl PodStatus {
+    pub fn is_resize_infeasible(&self) -> bool {
+        let mut conditions = self.conditions.iter();
+        let pending = conditions.find(|condition| condition.r#type == "PodResizePending");
+        pending.is_some_and(|condition| condition.reason == "Infeasible")
+    }
+
+    fn into_not_scheduled(self) -> Option<Box<NotScheduled>> {
+        let mut conditions = self.conditions.into_iter();
+        let Condition { status, reason, message, observed_generation, .. } =
+            conditions.find(|condition| condition.r#type == "PodScheduled")?;
+        (status == "False").then(|| Box::new(NotScheduled { reason, message, observed_generation }))
+    }
+}
+
+fn or_else(name: Name, default: Name) -> Name {
+    if name.is_empty() { default } else { name }
+}

@@ -1,0 +1,188 @@
+//! The objects of an in-memory cluster, and the API server's rules for writing them.
+
+use std::collections::BTreeMap;
+
+use berth_engine::model::{
+    GroupKind, Labels, Name, Namespace, NamespacedName, Node, NotScheduled, Pod, PodGroup,
+};
+use jiff::Timestamp;
+use smol_str::format_smolstr;
+
+use super::feeds::Feeds;
+use super::table::Table;
+use crate::manifest::{labelled_namespace, no_demand};
+use crate::{Binding, Change, ConditionPatch, Event, PodVersion, WriteError};
+
+/// Enough for a test or a demo to look at. Older events make way.
+const MAX_EVENTS: usize = 1 << 14;
+
+const GROUP_KINDS: [GroupKind; 4] = [
+    GroupKind::Service,
+    GroupKind::ReplicationController,
+    GroupKind::ReplicaSet,
+    GroupKind::StatefulSet,
+];
+
+#[derive(Default)]
+pub(super) struct Store {
+    pub pods: Table<NamespacedName, StoredPod>,
+    pub nodes: Table<Name, Node>,
+    pub namespaces: Table<Name, Namespace>,
+    pub groups: Table<(GroupKind, NamespacedName), PodGroup>,
+    /// By time and pod UID, so that a series or a repeated write replaces its event.
+    pub events: BTreeMap<(Timestamp, Name), Event>,
+    pub bound_count: usize,
+    pub feeds: Feeds,
+    /// Only pod writes move it, so every feed reaches the latest position without bookmarks.
+    position: u64,
+}
+
+pub(super) struct StoredPod {
+    pub pod: Pod,
+    pub policy_version: Option<u64>,
+}
+
+impl Store {
+    pub fn all_pods(&self) -> Vec<Pod> {
+        self.pods.in_order().map(|stored| stored.pod.clone()).collect()
+    }
+
+    pub fn list_pods(&self, requested: bool) -> Change {
+        Change::Pods { pods: self.all_pods(), position: self.position, requested }
+    }
+
+    pub fn list_everything(&self, requested: bool) -> Vec<Change> {
+        let mut lists = vec![
+            Change::Namespaces(self.namespaces.in_order().cloned().collect()),
+            Change::Nodes(self.nodes.in_order().cloned().collect()),
+        ];
+        lists.extend(GROUP_KINDS.map(|kind| {
+            let groups = self.groups.in_order().filter(|group| group.kind == kind);
+            Change::Groups(kind, groups.cloned().collect())
+        }));
+        lists.push(self.list_pods(requested));
+        lists
+    }
+
+    pub fn put_node(&mut self, node: Node) {
+        self.feeds.publish(|| Change::Node(node.clone()));
+        self.nodes.put(node.name.clone(), node);
+    }
+
+    pub fn put_namespace(&mut self, namespace: Namespace) {
+        self.feeds.publish(|| Change::Namespace(namespace.clone()));
+        self.namespaces.put(namespace.name.clone(), namespace);
+    }
+
+    pub fn put_group(&mut self, group: PodGroup) {
+        self.feeds.publish(|| Change::Group(group.clone()));
+        self.groups.put((group.kind, group.id.clone()), group);
+    }
+
+    pub fn create_pods(&mut self, pods: Vec<Pod>) -> usize {
+        let before = self.position;
+        self.pods.reserve(pods.len());
+        for mut pod in pods {
+            if self.pods.get(&pod.id).is_some() {
+                continue;
+            }
+            let namespace = &pod.id.namespace;
+            if self.namespaces.get(namespace).is_none() {
+                self.put_namespace(labelled_namespace(namespace.clone(), &Labels::default()));
+            }
+            self.position += 1;
+            pod.resource_version = self.position;
+            pod.uid = format_smolstr!("uid-{}", self.position);
+            self.bound_count += usize::from(pod.node_name.is_some());
+            self.feeds.publish(|| Change::Pod(pod.clone()));
+            self.pods.put(pod.id.clone(), StoredPod { pod, policy_version: None });
+        }
+        (self.position - before) as usize
+    }
+
+    pub fn delete_pod(&mut self, id: &NamespacedName) -> bool {
+        let Some(stored) = self.pods.remove(id) else { return false };
+        self.bound_count -= usize::from(stored.pod.node_name.is_some());
+        self.position += 1;
+        self.feeds.publish(|| Change::PodDeleted { id: id.clone(), position: self.position });
+        true
+    }
+
+    /// Runs `edit`, which says whether it changed the pod, and returns the resourceVersion after.
+    pub fn edit_pod(
+        &mut self,
+        id: &NamespacedName,
+        edit: impl FnOnce(&mut StoredPod) -> Result<bool, String>,
+    ) -> Result<u64, WriteError> {
+        let Some(stored) = self.pods.get_mut(id) else {
+            return Err(WriteError::Outdated(format!("pods {:?} not found", id.name)));
+        };
+        let was_bound = stored.pod.node_name.is_some();
+        if edit(stored).map_err(WriteError::Outdated)? {
+            self.position += 1;
+            stored.pod.resource_version = self.position;
+            self.bound_count += usize::from(stored.pod.node_name.is_some());
+            self.bound_count -= usize::from(was_bound);
+            self.feeds.publish(|| Change::Pod(stored.pod.clone()));
+        }
+        Ok(stored.pod.resource_version)
+    }
+
+    pub fn bind(&mut self, binding: &Binding) -> Result<(), WriteError> {
+        let outcome = self.edit_pod(&binding.pod.id, |StoredPod { pod, policy_version }| {
+            check_preconditions(pod, &binding.pod)?;
+            let name = &pod.id.name;
+            if pod.footprint.terminating {
+                return Err(format!("pod {name} is being deleted, cannot be assigned to a host"));
+            }
+            if let Some(node) = &pod.node_name {
+                return Err(format!("pod {name} is already assigned to node {node:?}"));
+            }
+            if pod.gated {
+                return Err(format!("pod {name} has non-empty .spec.schedulingGates"));
+            }
+            pod.node_name = Some(binding.node.clone());
+            pod.not_scheduled = None;
+            pod.demand = no_demand();
+            *policy_version = Some(binding.policy_version);
+            Ok(true)
+        });
+        outcome.map(drop)
+    }
+
+    pub fn set_condition(&mut self, patch: &ConditionPatch) -> Result<u64, WriteError> {
+        self.edit_pod(&patch.pod.id, |StoredPod { pod, .. }| {
+            check_preconditions(pod, &patch.pod)?;
+            let condition = Some(Box::new(NotScheduled {
+                reason: Name::new_static(patch.reason.as_str()),
+                message: patch.message.to_string(),
+                observed_generation: patch.observed_generation,
+            }));
+            // As on the API server, a patch that changes nothing leaves the resourceVersion alone.
+            Ok(std::mem::replace(&mut pod.not_scheduled, condition) != pod.not_scheduled)
+        })
+    }
+
+    pub fn record(&mut self, event: &Event) {
+        self.events.insert((event.at, event.pod.uid.clone()), event.clone());
+        if self.events.len() > MAX_EVENTS {
+            self.events.pop_first();
+        }
+    }
+}
+
+fn check_preconditions(pod: &Pod, expected: &PodVersion) -> Result<(), String> {
+    let failure = |field: &str, expected: &dyn std::fmt::Display, found: &dyn std::fmt::Display| {
+        Err(format!(
+            "Precondition failed: {field} in precondition: {expected}, \
+             {field} in object meta: {found}"
+        ))
+    };
+    if pod.uid != expected.uid {
+        return failure("UID", &expected.uid, &pod.uid);
+    }
+    if pod.resource_version != expected.resource_version {
+        return failure("ResourceVersion", &expected.resource_version, &pod.resource_version);
+    }
+    Ok(())
+}

@@ -1,0 +1,181 @@
+//! The objects of a dump as they are read, and the defaults that need all of them.
+
+use std::collections::hash_map::Entry;
+use std::hash::Hash;
+
+use berth_engine::model::{
+    GroupKind, Labels, Name, Namespace, NamespacedName, Node, Pod, PodGroup,
+};
+use foldhash::HashMap;
+
+use super::Snapshot;
+use crate::manifest::lenient::lenient;
+use crate::manifest::{
+    AppsGroupManifest, CoreGroupManifest, DecodeError, Metadata, NamespaceManifest, NodeManifest,
+    PodManifest, Sharing, decode, labelled_namespace,
+};
+
+/// The PriorityClasses that every cluster has.
+const SYSTEM_PRIORITIES: [(&str, i32); 2] =
+    [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Pod,
+    Node,
+    Namespace,
+    PriorityClass,
+    Group(GroupKind),
+}
+
+impl Kind {
+    /// The API group counts, since custom resources reuse names such as `Service` and `Node`.
+    pub fn of(api_version: &str, kind: &str) -> Option<Self> {
+        let (group, kind) = match kind {
+            "Pod" => ("", Self::Pod),
+            "Node" => ("", Self::Node),
+            "Namespace" => ("", Self::Namespace),
+            "Service" => ("", Self::Group(GroupKind::Service)),
+            "ReplicationController" => ("", Self::Group(GroupKind::ReplicationController)),
+            "ReplicaSet" => ("apps", Self::Group(GroupKind::ReplicaSet)),
+            "StatefulSet" => ("apps", Self::Group(GroupKind::StatefulSet)),
+            "PriorityClass" => ("scheduling.k8s.io", Self::PriorityClass),
+            _ => return None,
+        };
+        api_version.split_once('/').is_none_or(|(stated, _)| stated == group).then_some(kind)
+    }
+}
+
+lenient! {
+    struct PriorityClassManifest {
+        metadata: Metadata,
+        value: i32,
+        global_default: bool,
+    }
+}
+
+#[derive(PartialEq)]
+struct PriorityClass {
+    value: i32,
+    is_default: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Contents {
+    nodes: Unique<Name, Node>,
+    /// Each with the PriorityClass that it awaits, which may come later in the dump.
+    pods: Unique<NamespacedName, (Pod, Option<Name>)>,
+    namespaces: Unique<Name, Namespace>,
+    groups: Unique<(GroupKind, NamespacedName), PodGroup>,
+    priority_classes: Unique<Name, PriorityClass>,
+    sharing: Sharing,
+}
+
+impl Contents {
+    pub fn add(&mut self, kind: Kind, json: &str) -> Result<(), DecodeError> {
+        match kind {
+            Kind::Pod => {
+                let mut manifest: PodManifest = decode(json)?;
+                if manifest.is_finished() {
+                    return Ok(());
+                }
+                manifest.apply_defaults();
+                let class = manifest.unresolved_priority_class();
+                let pod = manifest.into_model(&mut self.sharing);
+                require_name(&pod.id.name)?;
+                self.pods.add(pod.id.clone(), (pod, class))
+            }
+            Kind::Node => {
+                let node = decode::<NodeManifest>(json)?.into_model();
+                self.nodes.add(require_name(&node.name)?, node)
+            }
+            Kind::Namespace => {
+                let namespace = decode::<NamespaceManifest>(json)?.into_model();
+                self.namespaces.add(require_name(&namespace.name)?, namespace)
+            }
+            Kind::PriorityClass => {
+                let PriorityClassManifest { metadata, value, global_default } = decode(json)?;
+                let class = PriorityClass { value, is_default: global_default };
+                self.priority_classes.add(require_name(&metadata.name)?, class)
+            }
+            Kind::Group(kind) => {
+                let group = match kind {
+                    GroupKind::Service | GroupKind::ReplicationController => {
+                        decode::<CoreGroupManifest>(json)?.into_model(kind)
+                    }
+                    GroupKind::ReplicaSet | GroupKind::StatefulSet => {
+                        decode::<AppsGroupManifest>(json)?.into_model(kind)
+                    }
+                };
+                require_name(&group.id.name)?;
+                self.groups.add((kind, group.id.clone()), group)
+            }
+        }
+    }
+
+    pub fn into_snapshot(self) -> Snapshot {
+        let classes = &self.priority_classes;
+        // The API server takes the lowest, should a race leave several defaults.
+        let defaults = classes.values.iter().filter(|class| class.is_default);
+        let default_priority = defaults.map(|class| class.value).min();
+        let priority_of = |name: Name| match classes.get(&name) {
+            Some(class) => Some(class.value),
+            None if name.is_empty() => default_priority,
+            None => SYSTEM_PRIORITIES.iter().find(|class| name == class.0).map(|class| class.1),
+        };
+        let pods: Vec<Pod> = (self.pods.values.into_iter())
+            .map(|(pod, class)| Pod {
+                priority: class.and_then(priority_of).unwrap_or(pod.priority),
+                ..pod
+            })
+            .collect();
+
+        let groups = self.groups.values;
+        let Unique { mut positions, values: mut namespaces } = self.namespaces;
+        for id in pods.iter().map(|pod| &pod.id).chain(groups.iter().map(|group| &group.id)) {
+            if let Entry::Vacant(position) = positions.entry(id.namespace.clone()) {
+                position.insert(namespaces.len());
+                namespaces.push(labelled_namespace(id.namespace.clone(), &Labels::default()));
+            }
+        }
+        Snapshot { nodes: self.nodes.values, pods, namespaces, groups }
+    }
+}
+
+/// Objects in file order. One may appear twice, as when dumps overlap, if it reads the same.
+struct Unique<K, V> {
+    positions: HashMap<K, usize>,
+    values: Vec<V>,
+}
+
+impl<K, V> Default for Unique<K, V> {
+    fn default() -> Self {
+        Self { positions: HashMap::default(), values: Vec::new() }
+    }
+}
+
+impl<K: Eq + Hash, V: PartialEq> Unique<K, V> {
+    fn get(&self, key: &K) -> Option<&V> {
+        self.values.get(*self.positions.get(key)?)
+    }
+
+    fn add(&mut self, key: K, value: V) -> Result<(), DecodeError> {
+        match self.positions.entry(key) {
+            Entry::Vacant(position) => {
+                position.insert(self.values.len());
+                self.values.push(value);
+                Ok(())
+            }
+            Entry::Occupied(position) if self.values[*position.get()] == value => Ok(()),
+            Entry::Occupied(_) => Err(flaw("it appears twice, and the copies differ; remove one")),
+        }
+    }
+}
+
+fn require_name(name: &Name) -> Result<Name, DecodeError> {
+    if name.is_empty() { Err(flaw("metadata.name: missing")) } else { Ok(name.clone()) }
+}
+
+fn flaw(problem: &str) -> DecodeError {
+    DecodeError { path: None, problem: problem.to_owned(), line: 1 }
+}

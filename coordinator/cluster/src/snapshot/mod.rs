@@ -1,0 +1,53 @@
+//! Dumps of a cluster, as `kubectl get -o json` and `-o yaml` write them.
+//!
+//! Objects are cut out of the text and decoded one at a time, so memory goes to the text and the
+//! model only. YAML is first rewritten as JSON with the same line numbers.
+
+mod contents;
+mod json;
+mod yaml;
+
+use berth_engine::model::{Namespace, Node, Pod, PodGroup};
+
+const BYTE_ORDER_MARK: char = '\u{feff}';
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Snapshot {
+    pub nodes: Vec<Node>,
+    /// In file order, without those that have finished.
+    pub pods: Vec<Pod>,
+    pub namespaces: Vec<Namespace>,
+    pub groups: Vec<PodGroup>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SnapshotError {
+    #[error("it holds no Kubernetes objects; make one with `kubectl get nodes,pods -A -o json`")]
+    Empty,
+    #[error("line {line}: not valid JSON: {problem}")]
+    Json { line: usize, problem: String },
+    #[error("line {line}: not valid YAML: {problem}")]
+    Yaml { line: usize, problem: String },
+    #[error("line {line}: aliases expand too far, or values nest too deep: {problem}")]
+    Excessive { line: usize, problem: String },
+    #[error("line {line}: {object}: {problem}")]
+    Object { line: usize, object: String, problem: String },
+}
+
+impl Snapshot {
+    /// Reads lists and single objects, in any number of JSON values or YAML documents. Kinds that
+    /// scheduling does not read are skipped.
+    pub fn parse(text: &str) -> Result<Self, SnapshotError> {
+        let text = text.trim_start_matches(BYTE_ORDER_MARK);
+        if !text.trim_start().starts_with(['{', '[']) {
+            return json::read(&yaml::to_json(text)?);
+        }
+        match json::read(text) {
+            // YAML in flow style starts like JSON, and so do JSON documents between `---` lines.
+            Err(error @ SnapshotError::Json { .. }) => {
+                json::read(&yaml::to_json(text).map_err(|_| error)?)
+            }
+            outcome => outcome,
+        }
+    }
+}

@@ -1,0 +1,183 @@
+use berth_cluster::Snapshot;
+use berth_engine::model::{GroupKind, Labels, Selector};
+use serde_json::{Value, json};
+
+const NODE: &str = r#"{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n"}}"#;
+const POD: &str = r#"{"metadata": {"name": "p", "labels": {"on": "no"}},
+    "spec": {"overhead": {"cpu": 0.1, "memory": "1Gi"}}, "kind": "Pod"}"#;
+const YAML: &str = "\
+apiVersion: v1
+items:
+- kind: Node
+  metadata:
+    name: n
+    creationTimestamp: null
+- kind: Pod
+  metadata:
+    name: p
+    labels: {on: no}
+  spec:
+    overhead:
+      cpu: 0.1
+      memory: 1Gi
+kind: List
+";
+
+fn parse(objects: Value) -> Snapshot {
+    Snapshot::parse(&json!({"kind": "List", "items": objects}).to_string()).unwrap()
+}
+
+#[test]
+fn every_wrapping_gives_the_same_snapshot() {
+    let list = format!(r#"{{"items": [{NODE}, {POD}], "kind": "List"}}"#);
+    let kindless_pod = POD.replace(r#", "kind": "Pod""#, "");
+    let cases = [
+        ("concatenated", format!("{NODE}{POD}")),
+        ("an array", format!("[{NODE}, {POD}]")),
+        ("a list in a list", format!(r#"{{"kind": "List", "items": [{list}]}}"#)),
+        ("a typed list", format!(r#"{NODE} {{"items": [{kindless_pod}], "kind": "PodList"}}"#)),
+        ("empty lists", format!(r#"{list} {{"kind": "PodList", "items": null}}"#)),
+        ("tabs", list.replace(' ', "\t")),
+        ("two files from Windows", format!("\u{feff}{NODE}\r\n\u{feff}{POD}\r\n")),
+        ("the same objects twice", format!("{list}\n{list}")),
+        ("JSON between separators", format!("{NODE}\n---\n{POD}\n")),
+        ("YAML", YAML.to_owned()),
+        ("YAML from Windows", format!("\u{feff}{}", YAML.replace('\n', "\r\n"))),
+        ("YAML documents", format!("# dump\n---\n{YAML}---\n---\n{YAML}...\n")),
+        (
+            "anchors and merges",
+            YAML.replace("  metadata:\n    name: n", "  metadata: &m\n    name: n")
+                .replace("    name: p", "    <<: *m\n    name: p"),
+        ),
+    ];
+    let expected = Snapshot::parse(&list).unwrap();
+    assert_eq!((expected.nodes.len(), expected.pods.len()), (1, 1));
+    for (case, text) in cases {
+        assert_eq!(Snapshot::parse(&text).as_ref(), Ok(&expected), "{case}");
+    }
+}
+
+#[test]
+fn errors_name_the_line_the_object_and_the_field() {
+    let bad_quantity = r#"spec.overhead.memory: "1GB" is not a quantity"#;
+    let bad_yaml = YAML.replace("1Gi", "1GB");
+    let cases = [
+        ("empty", " \n".to_owned(), "it holds no Kubernetes objects".to_owned()),
+        ("only comments", "# nothing\n".into(), "it holds no Kubernetes objects".into()),
+        (
+            "JSON",
+            format!("{NODE}\n{}", POD.replace("1Gi", "1GB")),
+            format!("line 3: Pod p: {bad_quantity}"),
+        ),
+        ("YAML", bad_yaml.clone(), format!("line 14: Pod p: {bad_quantity}")),
+        (
+            "a later document",
+            format!("#\n{YAML}---\n{bad_yaml}"),
+            format!("line 31: Pod p: {bad_quantity}"),
+        ),
+        (
+            "a wrong type",
+            YAML.replace("on: no", "on: 1"),
+            "line 10: Pod p: metadata.labels.on: invalid type: integer `1`".into(),
+        ),
+        ("cut short", format!("{NODE}\n\n{}", &NODE[..30]), "line 3: not valid JSON: EOF".into()),
+        ("bad YAML", "kind: Pod\nspec: [\n  a: }".into(), "line 3: not valid YAML".into()),
+        ("no kind", "metadata: {name: x}".into(), "line 1: object x: kind: missing".into()),
+        ("no name", "\nkind: Node".into(), "line 2: Node: metadata.name: missing".into()),
+        (
+            "kubectl's table",
+            "NAME READY\nweb 1/1".into(),
+            "line 1: object: invalid type: string".into(),
+        ),
+        (
+            "copies that differ",
+            format!("{POD}\n{}", POD.replace("1Gi", "2Gi")),
+            "line 3: Pod p: it appears twice".into(),
+        ),
+        (
+            "endless lists",
+            "[".repeat(50_000) + &"]".repeat(50_000),
+            "line 1: List: lists are nested".into(),
+        ),
+    ];
+    for (case, text, expected) in cases {
+        let message = Snapshot::parse(&text).unwrap_err().to_string();
+        assert!(message.starts_with(&expected), "{case}: {message}");
+    }
+}
+
+#[test]
+fn alias_bombs_and_deep_nesting_are_refused() {
+    let mut laughs = "kind: Other\nl0: &l0 [a]\n".to_owned();
+    for level in 1..12 {
+        laughs += &format!("l{level}: &l{level} [{}]\n", format!("*l{},", level - 1).repeat(9));
+    }
+    let long = format!("kind: Other\na: &a {}\nb: [{}]", "x".repeat(50_000), "*a,".repeat(2000));
+    let deep = format!("kind: Other\na: {}{}", "[".repeat(200), "]".repeat(200));
+    for (case, text) in [("laughs", laughs), ("a long scalar", long), ("deep", deep)] {
+        let message = Snapshot::parse(&text).unwrap_err().to_string();
+        assert!(message.contains("aliases expand too far"), "{case}: {message}");
+    }
+}
+
+#[test]
+fn yaml_is_not_limited_by_the_parsers_default_budget() {
+    let node = |i| format!("---\nkind: Node\nmetadata: {{name: n{i}}}\n");
+    let text: String = (0..1500).map(node).collect();
+    assert_eq!(Snapshot::parse(&text).unwrap().nodes.len(), 1500);
+}
+
+#[test]
+fn other_kinds_and_finished_pods_are_left_out() {
+    let snapshot = parse(json!([
+        {"kind": "ConfigMap", "spec": 5, "items": {}},
+        {"apiVersion": "longhorn.io/v1beta2", "kind": "Node", "spec": {"taints": 1}},
+        {"apiVersion": "example.com/v1", "kind": "AllowList", "items": ["10.0.0.0/8"]},
+        {"kind": "Pod", "metadata": {"name": "done"}, "status": {"phase": "Succeeded"}},
+        {"kind": "Pod", "metadata": {"name": "failed"}, "status": {"phase": "Failed"}},
+    ]));
+    assert_eq!(snapshot, Snapshot::default());
+}
+
+#[test]
+fn priorities_come_from_classes_anywhere_in_the_dump() {
+    let pod = |name, spec| json!({"kind": "Pod", "metadata": {"name": name}, "spec": spec});
+    let snapshot = parse(json!([
+        pod("named", json!({"priorityClassName": "high"})),
+        pod("stated", json!({"priorityClassName": "high", "priority": 0})),
+        pod("default", json!({})),
+        pod("system", json!({"priorityClassName": "system-node-critical"})),
+        pod("unknown", json!({"priorityClassName": "absent"})),
+        {"kind": "PriorityClass", "metadata": {"name": "high"}, "value": 100},
+        {"kind": "PriorityClass", "metadata": {"name": "usual"}, "value": 5, "globalDefault": true},
+    ]));
+    let priorities: Vec<_> = snapshot.pods.iter().map(|pod| pod.priority).collect();
+    assert_eq!(priorities, [100, 0, 5, 2_000_001_000, 0]);
+}
+
+#[test]
+fn groups_keep_their_selectors_and_every_namespace_exists() {
+    let (metadata, app) = (json!({"name": "web", "namespace": "shop"}), json!({"app": "web"}));
+    let template = json!({"template": {"metadata": {"labels": app}}});
+    let snapshot = parse(json!([
+        {"kind": "Service", "metadata": metadata, "spec": {"selector": app}},
+        {"kind": "ReplicationController", "metadata": metadata, "spec": template},
+        {"kind": "ReplicaSet", "metadata": metadata, "spec": {"selector": {"matchLabels": app}}},
+        {"kind": "StatefulSet", "metadata": {"name": "db"}},
+        {"kind": "Namespace", "metadata": {"name": "shop", "labels": {"team": "retail"}}},
+    ]));
+    let web = Selector::from(&Labels::from_iter([("app", "web")]));
+    let groups: Vec<_> = snapshot.groups.into_iter().map(|it| (it.kind, it.selector)).collect();
+    let expected = [
+        (GroupKind::Service, web.clone()),
+        (GroupKind::ReplicationController, web.clone()),
+        (GroupKind::ReplicaSet, web),
+        (GroupKind::StatefulSet, Selector::default()),
+    ];
+    assert_eq!(groups, expected);
+
+    let name = "kubernetes.io/metadata.name";
+    let labels: Vec<_> = snapshot.namespaces.into_iter().map(|it| it.labels).collect();
+    let shop = Labels::from_iter([(name, "shop"), ("team", "retail")]);
+    assert_eq!(labels, [shop, Labels::from_iter([(name, "default")])]);
+}

@@ -1,0 +1,12 @@
+//! The crate through its public interface. One binary, since linking is most of the cost.
+
+mod api_feed;
+mod api_writes;
+mod dumps;
+mod fixtures;
+mod manifests;
+mod memory;
+mod mock_server;
+mod quantities;
+mod requests;
+mod writer;
