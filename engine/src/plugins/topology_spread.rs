@@ -1,0 +1,211 @@
+//! PodTopologySpread: keeps matching pods even across the domains of a topology key.
+
+use berth_policy::{DefaultSpread, SpreadRule, WhenUnsatisfiable};
+use smallvec::SmallVec;
+
+use super::MAX_SCORE;
+use crate::ids::CounterId;
+use crate::model::{Name, Pod, Selector};
+use crate::reasons::Reasons;
+use crate::round::{Census, Facets, Standing};
+use crate::state::{ClusterState, Eligibility, PodFilter, Subject};
+
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+const ZONE: &str = "topology.kubernetes.io/zone";
+static SYSTEM_RULES: [SpreadRule; 2] = [system_rule(HOSTNAME, 3), system_rule(ZONE, 5)];
+
+const fn system_rule(key: &'static str, max_skew: i32) -> SpreadRule {
+    SpreadRule {
+        topology_key: Name::new_static(key),
+        max_skew,
+        when_unsatisfiable: WhenUnsatisfiable::ScheduleAnyway,
+        min_domains: 1,
+        honor_node_affinity: true,
+        honor_node_taints: false,
+    }
+}
+
+/// The constraints that apply to a pod: its own, or else the profile's defaults.
+pub struct Constraints<'a> {
+    pod: &'a Pod,
+    defaults: &'a DefaultSpread,
+    /// Selects the pods that the defaults spread. Empty if no defaults apply.
+    default_selector: Selector,
+}
+
+impl<'a> Constraints<'a> {
+    pub fn of(
+        pod: &'a Pod,
+        defaults: &'a DefaultSpread,
+        selector: impl FnOnce() -> Selector,
+    ) -> Self {
+        let selector = if pod.demand.spread.is_empty() { selector() } else { Selector::default() };
+        Self { pod, defaults, default_selector: selector }
+    }
+
+    pub fn phase(
+        &self,
+        when: WhenUnsatisfiable,
+    ) -> SmallVec<[(&SpreadRule, Option<&Selector>); 2]> {
+        let defaults = match self.defaults {
+            _ if self.default_selector.is_empty() => &[][..],
+            DefaultSpread::System => &SYSTEM_RULES,
+            DefaultSpread::List(rules) => rules,
+        };
+        let own = self.pod.demand.spread.iter().map(|own| (&own.rule, own.selector.as_ref()));
+        let defaults = defaults.iter().map(|rule| (rule, Some(&self.default_selector)));
+        own.chain(defaults).filter(|(rule, _)| rule.when_unsatisfiable == when).collect()
+    }
+
+    /// The system defaults also score nodes that lack a key, since many clusters have no zones.
+    pub fn needs_all_keys(&self) -> bool {
+        !self.pod.demand.spread.is_empty() || *self.defaults != DefaultSpread::System
+    }
+
+    fn counter(&self, state: &mut ClusterState, selector: Option<&Selector>) -> CounterId {
+        state.counter(match selector {
+            Some(selector) if !selector.is_empty() => Subject::Pods(PodFilter {
+                skips_terminating: true,
+                ..PodFilter::within(&self.pod.footprint.namespace, selector.clone())
+            }),
+            _ => Subject::Nothing,
+        })
+    }
+
+    fn census(
+        &self,
+        state: &mut ClusterState,
+        facets: &mut Facets,
+        (rule, selector): (&SpreadRule, Option<&Selector>),
+    ) -> Census {
+        let counter = self.counter(state, selector);
+        let phase = self.phase(rule.when_unsatisfiable);
+        let keys = phase.iter().filter(|_| self.needs_all_keys());
+        let keys = keys.map(|(rule, _)| rule.topology_key.clone()).collect();
+        let eligible = state.eligible(Eligibility::new(rule, keys, &self.pod.demand.node_rules));
+        facets.census(state, &rule.topology_key, counter).among(eligible)
+    }
+}
+
+/// The `DoNotSchedule` constraints.
+pub struct SpreadFilter(Vec<Hard>);
+
+struct Hard {
+    census: Census,
+    min_domains: usize,
+    /// The skew allowed, less one if the pod would count itself.
+    slack: i64,
+    /// The most matching pods that a domain may already hold.
+    limit: i64,
+}
+
+impl SpreadFilter {
+    pub fn prepare(
+        state: &mut ClusterState,
+        facets: &mut Facets,
+        all: &Constraints,
+    ) -> Option<Self> {
+        let prepare = |(rule, selector): (&SpreadRule, Option<&Selector>)| {
+            let counts_itself = selector.is_some_and(|s| s.matches(&all.pod.footprint.labels));
+            Hard {
+                census: all.census(state, facets, (rule, selector)).with_totals(),
+                min_domains: rule.min_domains.max(1) as usize,
+                slack: i64::from(rule.max_skew) - i64::from(counts_itself),
+                limit: 0,
+            }
+        };
+        let rules: Vec<_> =
+            all.phase(WhenUnsatisfiable::DoNotSchedule).into_iter().map(prepare).collect();
+        (!rules.is_empty()).then_some(Self(rules))
+    }
+
+    pub fn refresh(&mut self, state: &ClusterState) {
+        for rule in &mut self.0 {
+            rule.census.refresh(state);
+            rule.limit = i64::from(rule.census.minimum(rule.min_domains)) + rule.slack;
+        }
+    }
+
+    pub fn judge(&self, class: &Standing) -> Reasons {
+        let objection = |rule: &Hard| match rule.census.count(class) {
+            None => Some(Reasons::SPREAD_LABEL),
+            Some(count) => (i64::from(count) > rule.limit).then_some(Reasons::SPREAD_SKEW),
+        };
+        self.0.iter().find_map(objection).unwrap_or_default()
+    }
+}
+
+/// The `ScheduleAnyway` constraints.
+pub struct SpreadScore {
+    rules: Vec<Soft>,
+    needs_all_keys: bool,
+}
+
+struct Soft {
+    census: Census,
+    max_skew: i32,
+}
+
+impl SpreadScore {
+    pub fn prepare(
+        state: &mut ClusterState,
+        facets: &mut Facets,
+        all: &Constraints,
+    ) -> Option<Self> {
+        let prepare = |(rule, selector): (&SpreadRule, Option<&Selector>)| {
+            // Here, and only here, nodes that share a hostname label are still counted apart.
+            let census = if rule.topology_key == HOSTNAME {
+                let counter = all.counter(state, selector);
+                facets.census_per_node(state, &rule.topology_key, counter)
+            } else {
+                all.census(state, facets, (rule, selector))
+            };
+            Soft { census, max_skew: rule.max_skew }
+        };
+        let rules: Vec<_> =
+            all.phase(WhenUnsatisfiable::ScheduleAnyway).into_iter().map(prepare).collect();
+        (!rules.is_empty()).then(|| Self { rules, needs_all_keys: all.needs_all_keys() })
+    }
+
+    pub fn refresh(&mut self, state: &ClusterState) {
+        self.rules.iter_mut().for_each(|rule| rule.census.refresh(state));
+    }
+
+    pub fn add_scores(&self, feasible: &mut [&mut Standing], weight: i64) {
+        let is_scored = |class: &Standing| {
+            !self.needs_all_keys || self.rules.iter().all(|rule| rule.census.count(class).is_some())
+        };
+        let mut scored: SmallVec<[(&mut Standing, f64); 16]> = feasible
+            .iter_mut()
+            .filter(|class| is_scored(class))
+            .map(|class| (&mut **class, 0.0))
+            .collect();
+        for rule in &self.rules {
+            let domains = rule.census.domains_among(scored.iter().map(|(class, _)| &**class));
+            let pod_weight = pod_weight(domains);
+            for (class, sum) in &mut scored {
+                if let Some(count) = rule.census.count(class) {
+                    *sum += penalty(count, pod_weight, rule.max_skew);
+                }
+            }
+        }
+        let raws = scored.iter().map(|(_, sum)| sum.round() as i64);
+        let (min, max) = (raws.clone().min().unwrap_or(0), raws.max().unwrap_or(0));
+        for (class, sum) in scored {
+            class.normalised += weight * normalise(sum.round() as i64, min, max);
+        }
+    }
+}
+
+/// With more domains each holds fewer pods, so each pod weighs more.
+pub fn pod_weight(domains: usize) -> f64 {
+    (domains as f64 + 2.0).ln()
+}
+
+pub fn penalty(count: u32, pod_weight: f64, max_skew: i32) -> f64 {
+    f64::from(count) * pod_weight + (f64::from(max_skew) - 1.0)
+}
+
+pub fn normalise(raw: i64, min: i64, max: i64) -> i64 {
+    if max <= 0 { MAX_SCORE } else { MAX_SCORE * (max + min - raw) / max }
+}

@@ -1,0 +1,139 @@
+//! What the leader and a worker tell each other, apart from how it is encoded.
+
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::ids::{CounterId, NodeId};
+use crate::model::{HostPort, Labels, Load, Name, Node, NodeRules, Resources};
+use crate::reasons::{Reasons, Tally};
+
+/// One step in keeping a shard equal to its part of the leader's cluster.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ShardChange {
+    /// Adds or replaces a node. Its images are of no use to a shard, which gets them as counters.
+    Node(NodeId, Arc<Node>),
+    /// Removes a node, with its load and its counts.
+    NodeRemoved(NodeId),
+    Load(NodeId, Load),
+    Count(CounterId, NodeId, u32),
+    CounterRemoved(CounterId),
+}
+
+/// The part of a signature that a node's name, labels and taints settle. Many signatures share
+/// one, and shards cache what they see through it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Lens {
+    /// The profile's position in the policy.
+    pub profile: usize,
+    pub rules: NodeRules,
+    /// The node labels that ServiceAffinity requires.
+    pub pinned_labels: Labels,
+    /// The topology keys in play.
+    pub keys: Vec<KeyInPlay>,
+    /// The reasons that the leader's cross-node filters may give for this pod.
+    pub cross_node: Reasons,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct KeyInPlay {
+    pub key: Name,
+    /// Whether classes differ by the label's value, or only by its presence. A key such as the
+    /// hostname would otherwise make every node its own class.
+    pub by_value: bool,
+}
+
+/// A lens that is cheap to clone, hash and compare.
+#[derive(Clone, Debug, Eq)]
+pub struct SharedLens {
+    hash: u64,
+    lens: Arc<Lens>,
+}
+
+impl From<Lens> for SharedLens {
+    fn from(lens: Lens) -> Self {
+        Self { hash: foldhash::fast::FixedState::default().hash_one(&lens), lens: Arc::new(lens) }
+    }
+}
+
+impl std::ops::Deref for SharedLens {
+    type Target = Lens;
+
+    fn deref(&self) -> &Lens {
+        &self.lens
+    }
+}
+
+impl PartialEq for SharedLens {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.lens, &other.lens) || self.lens == other.lens
+    }
+}
+
+impl Hash for SharedLens {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
+}
+
+/// All that a shard needs to judge its nodes for one signature.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Query {
+    pub lens: SharedLens,
+    /// What must fit: the requests that the Fit filter does not ignore.
+    pub fit_requests: Resources,
+    pub score_requests: Resources,
+    pub balance_requests: Resources,
+    pub host_ports: Vec<HostPort>,
+    /// The pod's images that some node holds: who holds each, and the bytes that it is worth.
+    pub images: Vec<(CounterId, i64)>,
+    pub containers: u32,
+    /// Nodes that differ in any of these counts are in different classes.
+    pub counters: Vec<CounterId>,
+}
+
+/// A shard's answer to a query. Each of its nodes is in one class or in the tally.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Survey {
+    pub classes: Vec<Class>,
+    /// Nodes that a filter rejects before any cross-node filter sees them.
+    pub rejected: Tally,
+}
+
+/// Nodes that no normalisation and no topology count can reorder.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Class {
+    /// A node in the same topology domains as the members. The leader reads the domains off it.
+    pub example: NodeId,
+    pub traits: Traits,
+    /// One for each of the query's counters.
+    pub counts: Counts,
+    pub size: u32,
+    /// The best members, best first. Fewer than `size` means that the list is truncated.
+    pub candidates: Vec<Candidate>,
+}
+
+pub type Counts = SmallVec<[u32; 4]>;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Traits {
+    /// What a node-local filter that runs after a cross-node one says. Such a class has no
+    /// candidates: it exists so that the failure message names the right filter.
+    pub rejection: Reasons,
+    /// TaintToleration's raw score.
+    pub disliked_taints: u32,
+    /// NodeAffinity's raw score.
+    pub preference: i64,
+    /// Whether the pod's own selector and required affinity admit the nodes, and whether it
+    /// tolerates their taints. Spreading asks, whichever filters run.
+    pub selected: bool,
+    pub tolerated: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Candidate {
+    pub node: NodeId,
+    /// The weighted sum of the scores that are not normalised.
+    pub score: i64,
+}

@@ -1,0 +1,151 @@
+//! Why a node was rejected, and the message that sums rejections up.
+
+use std::collections::BTreeMap;
+use std::ops::{BitAnd, BitOr, BitOrAssign};
+
+use crate::model::Resources;
+
+/// A set of reasons. The bits are part of the protocol between leader and workers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Reasons(pub u64);
+
+impl Reasons {
+    /// The most resources that one pod can request. Real pods request fewer than ten.
+    pub const MAX_RESOURCES: usize = 40;
+
+    pub const NONE: Self = Self(0);
+    pub const PORTS: Self = Self(1);
+    pub const TOO_MANY_PODS: Self = Self(1 << 1);
+    /// `TOO_MANY_PODS` and every [`insufficient`](Self::insufficient).
+    pub const FIT: Self = Self(((1 << (Self::MAX_RESOURCES + 1)) - 1) << 1);
+    pub const NOT_NAMED: Self = Self(1 << 42);
+    pub const CORDONED: Self = Self(1 << 43);
+    pub const TAINT: Self = Self(1 << 44);
+    pub const ENFORCED_AFFINITY: Self = Self(1 << 45);
+    pub const NODE_AFFINITY: Self = Self(1 << 46);
+    pub const NODE_LABEL: Self = Self(1 << 47);
+    pub const SERVICE_AFFINITY: Self = Self(1 << 48);
+    pub const SPREAD_LABEL: Self = Self(1 << 49);
+    pub const SPREAD_SKEW: Self = Self(1 << 50);
+    pub const POD_AFFINITY: Self = Self(1 << 51);
+    pub const POD_ANTI_AFFINITY: Self = Self(1 << 52);
+    pub const EXISTING_ANTI_AFFINITY: Self = Self(1 << 53);
+    pub const SPREAD: Self = Self::SPREAD_LABEL.or(Self::SPREAD_SKEW);
+    pub const INTER_POD: Self =
+        Self::POD_AFFINITY.or(Self::POD_ANTI_AFFINITY).or(Self::EXISTING_ANTI_AFFINITY);
+    /// Those that depend on other nodes' pods.
+    pub const CROSS_NODE: Self = Self::SPREAD.or(Self::INTER_POD).or(Self::SERVICE_AFFINITY);
+    pub const ALL: Self = Self(u64::MAX);
+
+    /// A shortage of the pod's `position`th requested resource.
+    pub(crate) fn insufficient(position: usize) -> Self {
+        Self(1 << (2 + position.min(Self::MAX_RESOURCES - 1)))
+    }
+
+    pub const fn or(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub(crate) fn when(self, condition: bool) -> Self {
+        if condition { self } else { Self::NONE }
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn intersects(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+}
+
+impl BitOr for Reasons {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        self.or(other)
+    }
+}
+
+impl BitOrAssign for Reasons {
+    fn bitor_assign(&mut self, other: Self) {
+        self.0 |= other.0;
+    }
+}
+
+impl BitAnd for Reasons {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
+const TEXTS: [(Reasons, &str); 14] = [
+    (Reasons::PORTS, "node(s) didn't have free ports for the requested pod ports"),
+    (Reasons::TOO_MANY_PODS, "Too many pods"),
+    (Reasons::NOT_NAMED, "node(s) didn't satisfy plugin(s) [NodeAffinity]"),
+    (Reasons::CORDONED, "node(s) were unschedulable"),
+    (Reasons::TAINT, "node(s) had untolerated taint(s)"),
+    (Reasons::ENFORCED_AFFINITY, "node(s) didn't match scheduler-enforced node affinity"),
+    (Reasons::NODE_AFFINITY, "node(s) didn't match Pod's node affinity/selector"),
+    (Reasons::NODE_LABEL, "node(s) didn't have the requested labels"),
+    (Reasons::SERVICE_AFFINITY, "node(s) didn't match service affinity"),
+    (
+        Reasons::SPREAD_LABEL,
+        "node(s) didn't match pod topology spread constraints (missing required label)",
+    ),
+    (Reasons::SPREAD_SKEW, "node(s) didn't match pod topology spread constraints"),
+    (Reasons::POD_AFFINITY, "node(s) didn't match pod affinity rules"),
+    (Reasons::POD_ANTI_AFFINITY, "node(s) didn't match pod anti-affinity rules"),
+    (Reasons::EXISTING_ANTI_AFFINITY, "node(s) didn't satisfy existing pods anti-affinity rules"),
+];
+
+pub(crate) const NO_NODES: &str = "no nodes available to schedule pods";
+
+/// The number of nodes rejected for each set of reasons.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tally(pub Vec<(Reasons, i64)>);
+
+impl Tally {
+    pub(crate) fn add(&mut self, reasons: Reasons, nodes: i64) {
+        match self.0.iter_mut().find(|entry| entry.0 == reasons) {
+            Some(entry) => entry.1 += nodes,
+            None => self.0.push((reasons, nodes)),
+        }
+    }
+
+    pub(crate) fn add_all(&mut self, other: &Self, sign: i64) {
+        other.0.iter().for_each(|&(reasons, nodes)| self.add(reasons, sign * nodes));
+    }
+
+    pub(crate) fn nodes(&self) -> i64 {
+        self.0.iter().map(|entry| entry.1).sum()
+    }
+
+    pub(crate) fn reasons(&self) -> Reasons {
+        self.0.iter().fold(Reasons::NONE, |all, &(reasons, nodes)| all | reasons.when(nodes > 0))
+    }
+
+    /// kube-scheduler's message. `requests` names the resources behind the shortages.
+    pub(crate) fn message(&self, requests: &Resources) -> String {
+        let mut counts = BTreeMap::<String, i64>::new();
+        for &(reasons, nodes) in self.0.iter().filter(|entry| entry.1 > 0) {
+            let fixed = TEXTS.iter().filter(|(reason, _)| reasons.intersects(*reason));
+            let shortages = (requests.iter().enumerate())
+                .filter(|(position, _)| reasons.intersects(Reasons::insufficient(*position)))
+                .map(|(_, (resource, _))| format!("Insufficient {}", resource.name()));
+            for text in fixed.map(|(_, text)| (*text).to_owned()).chain(shortages) {
+                *counts.entry(text).or_default() += nodes;
+            }
+        }
+        let mut items: Vec<_> = counts.iter().map(|(text, n)| format!("{n} {text}")).collect();
+        // As strings, so "10 ..." comes before "2 ...".
+        items.sort();
+        unavailable(self.nodes(), &items.join(", "))
+    }
+}
+
+pub(crate) fn unavailable(nodes: i64, body: &str) -> String {
+    format!("0/{nodes} nodes are available: {body}.")
+}

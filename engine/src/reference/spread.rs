@@ -1,0 +1,110 @@
+//! PodTopologySpread, counted from scratch for each pod.
+
+use berth_policy::{SpreadRule, WhenUnsatisfiable};
+use foldhash::{HashMap, HashSet};
+
+use super::{Host, World};
+use crate::model::{Footprint, Node, Pod, Selector};
+use crate::plugins::topology_spread::{Constraints, HOSTNAME, normalise, penalty, pod_weight};
+use crate::plugins::{node_affinity, taint_toleration};
+use crate::reasons::Reasons;
+
+type Constraint<'a> = (&'a SpreadRule, Option<&'a Selector>);
+
+pub fn filter<'a>(
+    world: &'a World,
+    pod: &Pod,
+    all: &'a Constraints,
+) -> impl Fn(&Node) -> Reasons + use<'a> {
+    let phase = all.phase(WhenUnsatisfiable::DoNotSchedule);
+    let prepare = |&(rule, selector): &Constraint<'a>| {
+        let counts = count_by_domain(world, pod, (rule, selector), &phase);
+        let has_enough = counts.len() >= rule.min_domains as usize;
+        let minimum = counts.values().copied().min().filter(|_| has_enough).unwrap_or(0);
+        let itself = selector.is_some_and(|selector| selector.matches(&pod.footprint.labels));
+        (rule, counts, i64::from(itself) - i64::from(minimum))
+    };
+    let rules: Vec<_> = phase.iter().map(prepare).collect();
+    move |node| {
+        for (rule, counts, offset) in &rules {
+            let Some(domain) = node.labels.get(&rule.topology_key) else {
+                return Reasons::SPREAD_LABEL;
+            };
+            if i64::from(counts.get(&domain[..]).copied().unwrap_or(0)) + offset
+                > rule.max_skew.into()
+            {
+                return Reasons::SPREAD_SKEW;
+            }
+        }
+        Reasons::NONE
+    }
+}
+
+pub fn scores(world: &World, pod: &Pod, all: &Constraints, feasible: &[&Host]) -> Vec<i64> {
+    let phase = all.phase(WhenUnsatisfiable::ScheduleAnyway);
+    let required = if all.needs_all_keys() { &phase[..] } else { &[] };
+    let mut sums: Vec<_> =
+        feasible.iter().map(|host| has_keys(host.node, required).then_some(0.0)).collect();
+    for &(rule, selector) in &phase {
+        let key = &rule.topology_key;
+        let scored = feasible.iter().filter(|host| has_keys(host.node, required));
+        let (domains, counts) = if key == HOSTNAME {
+            (scored.count(), None)
+        } else {
+            let domains: HashSet<_> = scored.map(|host| value(host.node, key)).collect();
+            (domains.len(), Some(count_by_domain(world, pod, (rule, selector), required)))
+        };
+        let pod_weight = pod_weight(domains);
+        for (host, sum) in feasible.iter().zip(&mut sums) {
+            if let (Some(sum), Some(domain)) = (sum, host.node.labels.get(key)) {
+                let count = match &counts {
+                    Some(counts) => counts.get(&domain[..]).copied().unwrap_or(0),
+                    None => matching(host, pod, selector),
+                };
+                *sum += penalty(count, pod_weight, rule.max_skew);
+            }
+        }
+    }
+    let raws = sums.iter().map(|sum| sum.map(|sum| sum.round() as i64));
+    let (min, max) =
+        (raws.clone().flatten().min().unwrap_or(0), raws.clone().flatten().max().unwrap_or(0));
+    raws.map(|raw| raw.map_or(0, |raw| normalise(raw, min, max))).collect()
+}
+
+fn count_by_domain<'a>(
+    world: &'a World,
+    pod: &Pod,
+    (rule, selector): Constraint,
+    required: &[Constraint],
+) -> HashMap<&'a str, u32> {
+    let rules = &pod.demand.node_rules;
+    let mut counts = HashMap::default();
+    for host in &world.hosts {
+        if has_keys(host.node, required)
+            && (!rule.honor_node_affinity || node_affinity::selects(rules, host.node))
+            && (!rule.honor_node_taints || taint_toleration::admits(host.node, &rules.tolerations))
+        {
+            *counts.entry(value(host.node, &rule.topology_key)).or_default() +=
+                matching(host, pod, selector);
+        }
+    }
+    counts
+}
+
+fn matching(host: &Host, pod: &Pod, selector: Option<&Selector>) -> u32 {
+    let counts = |other: &Footprint| {
+        !other.terminating
+            && other.namespace == pod.footprint.namespace
+            && selector
+                .is_some_and(|selector| !selector.is_empty() && selector.matches(&other.labels))
+    };
+    host.residents.iter().filter(|other| counts(other)).count() as u32
+}
+
+fn has_keys(node: &Node, constraints: &[Constraint]) -> bool {
+    constraints.iter().all(|(rule, _)| node.labels.get(&rule.topology_key).is_some())
+}
+
+fn value<'a>(node: &'a Node, key: &str) -> &'a str {
+    node.labels.get(key).map_or("", |value| value)
+}

@@ -1,0 +1,179 @@
+//! Answers the one question that cross-node plugins ask: how many such pods are in this domain?
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use super::Standing;
+use crate::ids::{CounterId, NodeId};
+use crate::model::Name;
+use crate::protocol::KeyInPlay;
+use crate::state::{ClusterState, Eligible, Topology};
+
+/// What the workers must tell nodes apart by, for a signature's censuses to hold for whole classes.
+#[derive(Default)]
+pub struct Facets {
+    pub keys: Vec<KeyInPlay>,
+    pub counters: Vec<CounterId>,
+}
+
+impl Facets {
+    pub fn census(&mut self, state: &mut ClusterState, key: &Name, counter: CounterId) -> Census {
+        let topology = state.topology(key);
+        if topology.is_per_node {
+            return self.on_workers(state, key, counter, topology);
+        }
+        self.play(key, true);
+        Census { keeps_totals: true, ..Census::new(counter, topology) }
+    }
+
+    /// Counts each node's own pods, whatever the key's values.
+    pub fn census_per_node(
+        &mut self,
+        state: &mut ClusterState,
+        key: &Name,
+        counter: CounterId,
+    ) -> Census {
+        let topology = state.topology(key);
+        Census { ignores_values: true, ..self.on_workers(state, key, counter, topology) }
+    }
+
+    fn on_workers(
+        &mut self,
+        state: &mut ClusterState,
+        key: &Name,
+        counter: CounterId,
+        topology: Arc<Topology>,
+    ) -> Census {
+        self.play(key, false);
+        state.counters.share(counter);
+        let position =
+            self.counters.iter().position(|other| *other == counter).unwrap_or_else(|| {
+                self.counters.push(counter);
+                self.counters.len() - 1
+            });
+        Census { position: Some(position), ..Census::new(counter, topology) }
+    }
+
+    fn play(&mut self, key: &Name, by_value: bool) {
+        match self.keys.iter_mut().find(|other| other.key == *key) {
+            Some(other) => other.by_value |= by_value,
+            None => self.keys.push(KeyInPlay { key: key.clone(), by_value }),
+        }
+    }
+}
+
+/// One counter, summed over the domains of one key.
+pub struct Census {
+    counter: CounterId,
+    topology: Arc<Topology>,
+    eligible: Option<Arc<Eligible>>,
+    /// Where a class holds its nodes' own count, if a domain is a single node.
+    position: Option<usize>,
+    ignores_values: bool,
+    keeps_totals: bool,
+    /// By domain, without zeros.
+    totals: HashMap<u32, u32>,
+    /// How much of the counter's journal the totals include. `None` until they are first summed.
+    journal_read: Option<usize>,
+}
+
+impl Census {
+    fn new(counter: CounterId, topology: Arc<Topology>) -> Self {
+        Self {
+            counter,
+            topology,
+            eligible: None,
+            position: None,
+            ignores_values: false,
+            keeps_totals: false,
+            totals: HashMap::default(),
+            journal_read: None,
+        }
+    }
+
+    /// Counts only the pods on these nodes.
+    pub fn among(self, eligible: Arc<Eligible>) -> Self {
+        Self { eligible: Some(eligible), ..self }
+    }
+
+    /// Makes [`minimum`](Self::minimum) and [`is_zero`](Self::is_zero) available.
+    pub fn with_totals(self) -> Self {
+        Self { keeps_totals: true, ..self }
+    }
+
+    /// Catches up with the placements of this round.
+    pub fn refresh(&mut self, state: &ClusterState) {
+        if !self.keeps_totals {
+            return;
+        }
+        let journal = state.counters.journal(self.counter);
+        match self.journal_read.replace(journal.len()) {
+            Some(read) => journal[read..].iter().for_each(|node| self.add(*node, 1)),
+            None => state
+                .counters
+                .counts(self.counter)
+                .iter()
+                .for_each(|(node, pods)| self.add(*node, *pods)),
+        }
+    }
+
+    fn add(&mut self, node: NodeId, pods: u32) {
+        let domain = match &self.eligible {
+            None => self.topology.domain(node),
+            Some(eligible) => self.domain_or_blank(node).filter(|_| eligible.contains(node)),
+        };
+        if let Some(domain) = domain {
+            *self.totals.entry(domain).or_default() += pods;
+        }
+    }
+
+    /// `None` if the class's nodes lack the key.
+    pub fn count(&self, class: &Standing) -> Option<u32> {
+        let domain = self.topology.domain(class.example)?;
+        Some(match self.position {
+            None => self.totals.get(&domain).copied().unwrap_or(0),
+            Some(_)
+                if self.eligible.as_ref().is_some_and(|nodes| !nodes.contains(class.example)) =>
+            {
+                0
+            }
+            Some(position) => class.counts[position],
+        })
+    }
+
+    pub fn is_zero(&self) -> bool {
+        self.totals.is_empty()
+    }
+
+    /// The count of the emptiest eligible domain, or 0 if there are too few domains.
+    pub fn minimum(&self, min_domains: usize) -> u32 {
+        let domains = self.eligible.as_ref().map_or(0, |eligible| eligible.domains);
+        if domains < min_domains || self.totals.len() < domains {
+            return 0;
+        }
+        self.totals.values().copied().min().unwrap_or(0)
+    }
+
+    /// The number of domains that these classes span. Nodes without the key make one more.
+    pub fn domains_among<'a>(&self, classes: impl Iterator<Item = &'a Standing>) -> usize {
+        let mut shared = SmallVec::<[Option<u32>; 16]>::new();
+        let mut single = 0;
+        for class in classes {
+            let domain = self.domain_or_blank(class.example);
+            if self.ignores_values || (self.position.is_some() && domain.is_some()) {
+                single += class.size as usize;
+            } else {
+                shared.push(domain);
+            }
+        }
+        shared.sort_unstable();
+        shared.dedup();
+        single + shared.len()
+    }
+
+    fn domain_or_blank(&self, node: NodeId) -> Option<u32> {
+        self.topology.domain(node).or(self.topology.blank)
+    }
+}

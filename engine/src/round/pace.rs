@@ -1,0 +1,45 @@
+//! Sizes batches and candidate lists. Neither changes a placement, only how much work is wasted.
+
+use crate::shard::Depth;
+
+const MIN_BATCH: usize = 16;
+/// Fixed point for `reach`.
+const UNIT: usize = 16;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Pace {
+    max_batch: usize,
+    batch: usize,
+    /// Stretches the candidate lists, from `UNIT` to `16 * UNIT`.
+    reach: usize,
+}
+
+impl Pace {
+    /// Larger batches share more surveys, but the leader's work for each pod grows with them.
+    pub const DEFAULT_MAX_BATCH: usize = 256;
+
+    pub fn new(max_batch: usize) -> Self {
+        let max_batch = max_batch.max(1);
+        Self { max_batch, batch: max_batch, reach: UNIT }
+    }
+
+    pub fn batch_size(&self) -> usize {
+        self.batch
+    }
+
+    /// Pods want the same best nodes, so a list must outlast the pods that come before its last.
+    pub fn depth(&self, last_pod: usize, workers: usize) -> Depth {
+        Depth::About(((3 + last_pod / workers.max(1)) * self.reach / UNIT) as u32)
+    }
+
+    pub fn record(&mut self, asked: usize, decided: usize) {
+        if decided == asked {
+            self.batch = (self.batch * 2).min(self.max_batch);
+            self.reach = (self.reach - self.reach / 16).max(UNIT);
+        } else {
+            self.batch = (decided * 2).max(MIN_BATCH).min(self.max_batch);
+            self.reach =
+                (self.reach * asked / decided.max(1) + 1).min(self.reach * 2).min(16 * UNIT);
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The three forms of the resource arithmetic give the same bits.
+
+use std::sync::Arc;
+
+use berth_engine::model::{Load, NonZero, Resource, Resources};
+use berth_engine::protocol::{Lens, Query, ShardChange};
+use berth_engine::{Depth, Framework, Kernel, NodeId, Shard};
+use berth_policy::{Policy, Profile};
+
+use crate::build::node;
+use crate::generate::Dice;
+
+const NODES: u32 = 600;
+
+fn each_resource(mut amount: impl FnMut(&Resource) -> i64) -> Resources {
+    let all = [
+        Resource::Cpu,
+        Resource::Memory,
+        Resource::EphemeralStorage,
+        Resource::Scalar("example.com/gpu".into()),
+    ];
+    all.into_iter().map(|resource| (resource.clone(), amount(&resource))).collect()
+}
+
+#[test]
+fn vectorised_portable_and_integer_scores_are_equal_on_percent_boundaries() {
+    for seed in 0..60 {
+        let dice = &mut Dice(fastrand::Rng::with_seed(seed));
+        let mut profile = dice.profile("a");
+        profile.plugins.filter = Profile::with_defaults("a").plugins.filter;
+        profile.args.added_affinity = Default::default();
+        let framework =
+            Arc::new(Framework::new(Policy { profiles: vec![profile], ..Policy::default() }));
+        let requests = each_resource(|_| dice.pick(&[0, 1, 7]));
+        let mut changes = Vec::new();
+        for id in (0..NODES).map(NodeId) {
+            // Up to and past the largest amount that floats handle.
+            let allocatable = each_resource(|_| {
+                let bits = dice.pick(&[0, 4, 12, 33, 45, 46, 46, 46, 46, 46, 46, 46, 47, 62]);
+                dice.0.i64(0..1 << bits)
+            });
+            // Within one unit of a whole percentage, where a rounding error would show.
+            let requested = each_resource(|resource| {
+                let share = i128::from(allocatable.get(resource)) * dice.0.i128(0..=103) / 100;
+                share as i64 - requests.get(resource) + dice.0.i64(-1..=1)
+            });
+            let non_zero = NonZero {
+                cpu_millis: requested.get(&Resource::Cpu),
+                memory_bytes: requested.get(&Resource::Memory),
+            };
+            let node = berth_engine::model::Node {
+                allocatable,
+                ..node(&format!("node-{}", id.0), 0, 0, &[])
+            };
+            changes.push(ShardChange::Node(id, Arc::new(node)));
+            changes.push(ShardChange::Load(
+                id,
+                Load { pods: 1, requested, non_zero, host_ports: Vec::new() },
+            ));
+        }
+        let query = Query {
+            lens: Lens::default().into(),
+            fit_requests: if dice.chance(50) { requests.clone() } else { Resources::default() },
+            score_requests: requests.clone(),
+            balance_requests: requests,
+            host_ports: Vec::new(),
+            images: Vec::new(),
+            containers: 1,
+            counters: Vec::new(),
+        };
+        let [vectorised, portable, integer] =
+            [Kernel::Vectorised, Kernel::Portable, Kernel::Integer].map(|kernel| {
+                let mut shard = Shard::with_kernel(framework.clone(), kernel);
+                shard.apply(changes.clone()).unwrap();
+                shard.survey(&query, Depth::About(NODES)).unwrap()
+            });
+        let class = &integer.classes[0];
+        assert!(
+            class.size > NODES / 4 && class.candidates.len() == class.size as usize,
+            "seed {seed}"
+        );
+        assert!(vectorised == integer && portable == integer, "seed {seed}");
+    }
+}

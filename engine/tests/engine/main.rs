@@ -1,0 +1,6 @@
+mod build;
+mod cases;
+mod exactness;
+mod generate;
+mod kernel;
+mod rig;

@@ -1,0 +1,132 @@
+//! A leader and its shards in one place, with no wire between them.
+
+use std::sync::Arc;
+
+use berth_engine::model::{Name, Pod};
+use berth_engine::protocol::Survey;
+use berth_engine::reference::Input;
+use berth_engine::{
+    ClusterState, Decision, Depth, Framework, Kernel, Pace, Partition, Resident, Round, Shard,
+};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    pub workers: usize,
+    pub batch: usize,
+    /// `None` leaves it to the pace.
+    pub depth: Option<u32>,
+    pub kernel: Kernel,
+}
+
+impl Shape {
+    pub const USUAL: Self =
+        Self { workers: 2, batch: 256, depth: None, kernel: Kernel::Vectorised };
+}
+
+pub struct Rig {
+    pub state: ClusterState,
+    /// One for each pod that is on a node: the input's first, then those placed, in order.
+    pub residents: Vec<Resident>,
+    pub rounds: usize,
+    framework: Arc<Framework>,
+    shards: Vec<Shard>,
+    /// Partitions are dealt to the shards in turn, starting from this one.
+    deal: usize,
+    shape: Shape,
+}
+
+impl Rig {
+    pub fn new(framework: &Arc<Framework>, input: &Input, shape: Shape) -> Self {
+        let mut state = ClusterState::default();
+        // Residents first: nothing orders the watches.
+        let bound =
+            input.pods.iter().filter_map(|pod| Some((pod.node_name.as_ref()?, &pod.footprint)));
+        let residents =
+            bound.map(|(node, footprint)| state.add_resident(node, footprint)).collect();
+        for node in &input.nodes {
+            state.put_node(node.clone());
+        }
+        for namespace in &input.namespaces {
+            state.set_namespace(namespace.name.clone(), Some(namespace.labels.clone()));
+        }
+        for group in &input.groups {
+            state.put_group(group.clone());
+        }
+        let shards = (0..shape.workers)
+            .map(|_| Shard::with_kernel(framework.clone(), shape.kernel))
+            .collect();
+        Self { state, residents, rounds: 0, framework: framework.clone(), shards, deal: 0, shape }
+    }
+
+    pub fn move_partitions(&mut self) {
+        self.sync();
+        let (workers, deal) = (self.shards.len(), self.deal);
+        for (index, shard) in self.shards.iter_mut().enumerate() {
+            let holds = |deal: usize| {
+                move |partition: Partition| (partition.index() + deal) % workers == index
+            };
+            shard.apply(self.state.reassignment(holds(deal), holds(deal + 1))).unwrap();
+        }
+        self.deal += 1;
+    }
+
+    fn sync(&mut self) {
+        let mut changes = vec![Vec::new(); self.shards.len()];
+        self.state.drain_changes(|partition, change| match partition {
+            Some(partition) => {
+                changes[(partition.index() + self.deal) % self.shards.len()].push(change)
+            }
+            None => changes.iter_mut().for_each(|list| list.push(change.clone())),
+        });
+        for (shard, changes) in self.shards.iter_mut().zip(changes) {
+            shard.apply(changes).unwrap();
+        }
+    }
+
+    /// Plans a round for the pods, and collects the shards' replies.
+    pub fn ask(&mut self, pods: &[Pod], pace: &Pace) -> (Round, Vec<Vec<Survey>>) {
+        let profile =
+            |pod: &Pod| self.framework.policy().profile_index(&pod.scheduler_name).unwrap_or(0);
+        let batch = pods.iter().map(|pod| (Arc::new(pod.clone()), profile(pod)));
+        let round = Round::plan(&mut self.state, &self.framework, batch);
+        self.sync();
+        let shape = self.shape;
+        let depth =
+            |last_pod| shape.depth.map_or(pace.depth(last_pod, shape.workers), Depth::About);
+        let replies = (self.shards.iter_mut())
+            .map(|shard| {
+                round
+                    .queries()
+                    .map(|(query, last_pod)| shard.survey(query, depth(last_pod)).unwrap())
+                    .collect()
+            })
+            .collect();
+        (round, replies)
+    }
+
+    pub fn schedule(&mut self, mut pods: &[Pod]) -> Vec<Result<Name, String>> {
+        let mut pace = Pace::new(self.shape.batch);
+        let mut results = Vec::new();
+        while !pods.is_empty() {
+            let asked = pods.len().min(pace.batch_size());
+            let (mut round, replies) = self.ask(&pods[..asked], &pace);
+            let outcome = round.decide(&mut self.state, replies);
+            assert_eq!(outcome.disagreement, None);
+            assert!(!outcome.decisions.is_empty(), "a round decided nothing");
+            pace.record(asked, outcome.decisions.len());
+            pods = &pods[outcome.decisions.len()..];
+            self.rounds += 1;
+            results.extend(outcome.decisions.into_iter().map(|decision| match decision {
+                Decision::Placed(resident) => {
+                    let node = self.state.node_name_of(&resident).clone();
+                    self.residents.push(resident);
+                    Ok(node)
+                }
+                Decision::Unschedulable { message, .. } | Decision::Unsupported { message } => {
+                    Err(message.to_string())
+                }
+            }));
+        }
+        results
+    }
+}
