@@ -89,6 +89,8 @@ pub enum Refusal {
     RemovesLeader,
     #[error("the last voter cannot be removed")]
     RemovesLastVoter,
+    #[error("too few of the remaining voters are up to form a quorum")]
+    LosesQuorum,
     #[error("a cluster has at most {MAX_MEMBERS} members")]
     TooManyMembers,
     #[error("an address has at most {MAX_ADDRESS_BYTES} bytes")]

@@ -40,7 +40,8 @@ pub fn start(
     config: Config,
     transport: impl Transport,
 ) -> Result<(Log, mpsc::Receiver<Event>), Error> {
-    let replica = Replica::new(&config, SledStore::open(&config)?)?;
+    let replica = contain_panic(|| Replica::new(&config, SledStore::open(&config)?))
+        .unwrap_or_else(|panic| Err(Error::internal(&config.data_dir, panic)))?;
     let cluster = replica.cluster();
     let (events, receiver) = mpsc::channel(MAX_QUEUED_EVENTS + 1);
     // Set aside now, so that a failure can be reported however full the channel is.

@@ -1,6 +1,5 @@
 //! Changing who is in the cluster, and who leads it.
 
-use raft::ProgressState;
 use raft::eraftpb::{ConfChange, ConfChangeType};
 
 use super::Replica;
@@ -49,9 +48,13 @@ impl<S: Store> Replica<S> {
         if raft.has_pending_conf() || !raft.apply_to_current_term() {
             return Err(Refusal::Busy);
         }
-        self.members().with(&change)?;
+        let next = self.members().with(&change)?;
+        let alive = next.voters().filter(|&id| self.is_alive(id)).count();
         match change {
             MemberChange::Remove(id) if id == self.id => Err(Refusal::RemovesLeader),
+            MemberChange::Remove(_) if 2 * alive <= next.voters().count() => {
+                Err(Refusal::LosesQuorum)
+            }
             // The larger quorum could not commit until it had caught up.
             MemberChange::Promote(id) if !self.is_caught_up(id) => Err(Refusal::NotCaughtUp(id)),
             _ => {
@@ -61,19 +64,18 @@ impl<S: Store> Replica<S> {
         }
     }
 
-    /// Starts handing over to `successor`, or else to the voter that is furthest along. Commands
+    /// Starts handing over to `successor`, or else to the live voter furthest along. Commands
     /// wait meanwhile, and go on in order if it has not taken over within an election timeout.
     pub fn transfer_leader(&mut self, successor: Option<MemberId>) -> Result<(), Refusal> {
         self.leading_term().ok_or(Refusal::NotLeader)?;
-        let progress = |id: &MemberId| {
-            let progress = self.node.raft.prs().get(id.0);
-            progress.map(|progress| (progress.matched, progress.recent_active))
+        let fitness = |id: &MemberId| {
+            (self.is_alive(*id), self.node.raft.prs().get(id.0).map(|progress| progress.matched))
         };
         let chosen = self
             .members()
             .voters()
             .filter(|&id| id != self.id && successor.is_none_or(|wanted| wanted == id))
-            .max_by_key(progress)
+            .max_by_key(fitness)
             .ok_or(Refusal::NoSuccessor)?;
         self.node.transfer_leader(chosen.0);
         Ok(())
@@ -81,7 +83,7 @@ impl<S: Store> Replica<S> {
 
     fn is_caught_up(&self, id: MemberId) -> bool {
         self.node.raft.prs().get(id.0).is_some_and(|progress| {
-            progress.state == ProgressState::Replicate
+            self.is_alive(id)
                 && progress.matched + 1 >= self.node.raft.raft_log.first_index()
                 && self.retained().bytes_between(progress.matched, self.committed()) <= APPEND_BYTES
         })

@@ -10,6 +10,8 @@
 
 mod commands;
 mod delivery;
+#[cfg(test)]
+mod hostile_tests;
 mod membership;
 mod peers;
 mod reads;
@@ -108,6 +110,10 @@ impl<S: Store> Replica<S> {
     /// Lets [`Config::tick`] pass.
     pub fn tick(&mut self) {
         self.ticks += 1;
+        if self.must_lead() {
+            // `process` starts that election, once the log is stored as Raft requires.
+            return;
+        }
         let raft = &mut self.node.raft;
         if raft.election_elapsed == 0 {
             let least = raft.election_timeout();
@@ -130,7 +136,7 @@ impl<S: Store> Replica<S> {
                 replica.append_commands()?;
                 replica.request_reads();
                 if !replica.node.has_ready() {
-                    replica.campaign_if_sole()?;
+                    replica.campaign_if_due()?;
                 }
                 if !replica.node.has_ready() {
                     return Ok(());
@@ -230,15 +236,9 @@ impl<S: Store> Replica<S> {
     }
 
     /// A sole voter has nobody to wait for.
-    fn campaign_if_sole(&mut self) -> Result<(), Error> {
-        if self.leading_term().is_none() && self.is_sole_voter() {
-            self.node.campaign().map_err(|error| self.internal(error))?;
-        }
-        Ok(())
-    }
-
-    fn is_sole_voter(&self) -> bool {
-        self.node.raft.promotable() && self.node.raft.prs().is_singleton()
+    fn must_lead(&self) -> bool {
+        let raft = &self.node.raft;
+        raft.state != StateRole::Leader && raft.promotable() && raft.prs().is_singleton()
     }
 
     fn leading_term(&self) -> Option<u64> {

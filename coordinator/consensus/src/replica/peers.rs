@@ -17,12 +17,20 @@ const SNAPSHOT_BYTES_PER_TIMEOUT: u64 = 2 << 20;
 
 #[derive(Default)]
 pub(super) struct Peers {
-    /// The addresses that senders gave for themselves.
-    heard: BTreeMap<MemberId, String>,
+    heard: BTreeMap<MemberId, Heard>,
     /// The tick until which each snapshot that was sent is waited for.
     snapshot_deadlines: BTreeMap<MemberId, u64>,
+    /// A leader's call to take over.
+    handover: Option<Message>,
     /// Raft must not be told of these until the `Ready` in hand is finished.
     undelivered: Vec<(MemberId, MessageType)>,
+}
+
+/// The last message from a peer.
+struct Heard {
+    tick: u64,
+    /// Empty if the peer has not yet learnt it.
+    address: String,
 }
 
 impl<S: Store> Replica<S> {
@@ -41,14 +49,13 @@ impl<S: Store> Replica<S> {
             return;
         }
         let from = MemberId(message.from);
-        if self.peers.heard.len() >= MAX_MEMBERS && !self.peers.heard.contains_key(&from) {
-            self.peers.heard.pop_first();
-        }
-        self.peers.heard.insert(from, reply_address);
+        self.note_heard(from, reply_address);
 
-        if let Err(error) = self.node.step(message) {
-            tracing::debug!(%from, %error, "ignored a Raft message");
+        if message.msg_type == MessageType::MsgTimeoutNow {
+            self.peers.handover = Some(message);
+            return;
         }
+        self.step_raft(message);
         if let Some(snapshot) = snapshot {
             self.keep_if_accepted(snapshot);
         }
@@ -56,6 +63,41 @@ impl<S: Store> Replica<S> {
         if let Some(progress) = self.node.raft.mut_prs().get_mut(from.0) {
             progress.next_idx = progress.next_idx.max(progress.matched + 1);
         }
+    }
+
+    /// Stands for election if there is cause to do so without a timeout. Raft declines while a
+    /// membership change is unapplied, so this is for when no `Ready` is outstanding.
+    pub(super) fn campaign_if_due(&mut self) -> Result<(), Error> {
+        if let Some(handover) = self.peers.handover.take() {
+            self.step_raft(handover);
+        }
+        if self.must_lead() {
+            self.node.campaign().map_err(|error| self.internal(error))?;
+        }
+        Ok(())
+    }
+
+    fn step_raft(&mut self, message: Message) {
+        let from = message.from;
+        if let Err(error) = self.node.step(message) {
+            tracing::debug!(from, %error, "ignored a Raft message");
+        }
+    }
+
+    fn note_heard(&mut self, from: MemberId, address: String) {
+        let heard = &mut self.peers.heard;
+        heard.insert(from, Heard { tick: self.ticks, address });
+        if heard.len() > MAX_MEMBERS
+            && let Some((&oldest, _)) = heard.iter().min_by_key(|(_, heard)| heard.tick)
+        {
+            heard.remove(&oldest);
+        }
+    }
+
+    /// Whether `id` has been heard from within an election timeout. Only a leader hears from all.
+    pub(super) fn is_alive(&self, id: MemberId) -> bool {
+        let recent = |heard: &Heard| self.ticks - heard.tick <= self.election_ticks();
+        id == self.id || self.peers.heard.get(&id).is_some_and(recent)
     }
 
     /// A heartbeat commits only what its receiver has acknowledged. A member that lacks it has lost
@@ -80,8 +122,9 @@ impl<S: Store> Replica<S> {
                 let snapshot = message.get_snapshot().get_metadata();
                 snapshot.index != log.committed || log.match_term(snapshot.index, snapshot.term)
             }
-            MessageType::MsgRequestVoteResponse => all_stored,
-            MessageType::MsgTimeoutNow => all_stored || !self.is_sole_voter(),
+            MessageType::MsgRequestVoteResponse | MessageType::MsgRequestPreVoteResponse => {
+                all_stored
+            }
             MessageType::MsgReadIndex => {
                 self.leading_term().is_some() && raft.pending_read_count() < MAX_QUEUED_READS
             }
@@ -115,7 +158,8 @@ impl<S: Store> Replica<S> {
 
     /// The leader's word on its own address is newer than this member's list can be.
     fn address(&self, id: MemberId) -> Option<&str> {
-        let heard = self.peers.heard.get(&id).map(String::as_str);
+        let heard = self.peers.heard.get(&id).map(|heard| heard.address.as_str());
+        let heard = heard.filter(|address| !address.is_empty());
         let listed = self.members().address(id);
         if id.0 == self.node.raft.leader_id { heard.or(listed) } else { listed.or(heard) }
     }

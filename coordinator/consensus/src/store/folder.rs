@@ -52,7 +52,11 @@ impl Folder {
             fs::rename(&draft, &path)?;
             sync_folder(&self.path)
         };
-        write().map_err(|error| Error::disk(&path, error))
+        write().map_err(|error| {
+            // On a full disk, the draft holds the space that a restart needs.
+            let _ = fs::remove_file(&draft);
+            Error::disk(&path, error)
+        })
     }
 
     pub fn stamp(&self, member: MemberId, cluster: ClusterId) -> Result<(), Error> {

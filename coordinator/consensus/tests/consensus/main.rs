@@ -1,0 +1,10 @@
+//! One binary for all tests, as each would otherwise link Raft and sled again.
+
+mod cluster;
+mod crash;
+mod driver;
+mod folder;
+mod scenarios;
+mod simulation;
+mod store;
+mod support;
