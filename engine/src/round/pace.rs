@@ -1,7 +1,5 @@
 //! Sizes batches and candidate lists. Neither changes a placement, only how much work is wasted.
 
-use crate::shard::Depth;
-
 const MIN_BATCH: usize = 16;
 /// Fixed point for `reach`.
 const UNIT: usize = 16;
@@ -28,8 +26,8 @@ impl Pace {
     }
 
     /// Pods want the same best nodes, so a list must outlast the pods that come before its last.
-    pub fn depth(&self, last_pod: usize, workers: usize) -> Depth {
-        Depth::About(((3 + last_pod / workers.max(1)) * self.reach / UNIT) as u32)
+    pub fn depth(&self, last_pod: usize, workers: usize) -> u32 {
+        ((3 + last_pod / workers.max(1)) * self.reach / UNIT) as u32
     }
 
     pub fn record(&mut self, asked: usize, decided: usize) {

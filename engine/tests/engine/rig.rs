@@ -92,7 +92,7 @@ impl Rig {
         self.sync();
         let shape = self.shape;
         let depth =
-            |last_pod| shape.depth.map_or(pace.depth(last_pod, shape.workers), Depth::About);
+            |last_pod| Depth::About(shape.depth.unwrap_or(pace.depth(last_pod, shape.workers)));
         let replies = (self.shards.iter_mut())
             .map(|shard| {
                 round

@@ -1,0 +1,25 @@
+//! Compiles the `.proto` files with protox, so that the build needs no protoc.
+
+use std::error::Error;
+use std::path::PathBuf;
+
+use prost::Message;
+
+const FILES: [&str; 4] = [
+    "berth/v1/config.proto",
+    "berth/v1/ledger.proto",
+    "berth/v1/status.proto",
+    "berth/v1/worker.proto",
+];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=berth");
+    let descriptors = protox::compile(FILES, ["."])?;
+    let out = PathBuf::from(std::env::var("OUT_DIR")?);
+    std::fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
+    tonic_prost_build::configure()
+        .btree_map(".")
+        .boxed(".berth.v1.Command.command.change_policy")
+        .compile_fds(descriptors)?;
+    Ok(())
+}

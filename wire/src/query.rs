@@ -1,0 +1,166 @@
+//! A round's queries. Each distinct lens is sent once.
+
+use std::collections::HashMap;
+
+use berth_engine::model::{NodeRules, Toleration};
+use berth_engine::protocol::{KeyInPlay, Lens, Query, SharedLens};
+use berth_engine::{CounterId, Reasons};
+use berth_policy::selector::{NodeAffinity, NodeTerm, Operator, PreferredNodeTerm, Requirement};
+use berth_proto as proto;
+use berth_proto::requirement::Operator as WireOperator;
+
+use crate::Malformed;
+use crate::common::*;
+
+const OPERATORS: [(Operator, WireOperator); 6] = [
+    (Operator::In, WireOperator::In),
+    (Operator::NotIn, WireOperator::NotIn),
+    (Operator::Exists, WireOperator::Exists),
+    (Operator::DoesNotExist, WireOperator::DoesNotExist),
+    (Operator::Gt, WireOperator::Gt),
+    (Operator::Lt, WireOperator::Lt),
+];
+
+/// Takes each query with its depth. The request's other fields are the caller's to fill.
+pub fn encode_queries<'a>(queries: impl Iterator<Item = (&'a Query, u32)>) -> proto::RoundRequest {
+    let mut request = proto::RoundRequest::default();
+    let mut positions = HashMap::new();
+    for (query, depth) in queries {
+        let lens = *positions.entry(&query.lens).or_insert_with(|| {
+            request.lenses.push(encode_lens(&query.lens));
+            request.lenses.len() as u32 - 1
+        });
+        let image = |&(holders, worth_bytes): &(CounterId, i64)| proto::HeldImage {
+            holders: holders.0,
+            worth_bytes,
+        };
+        request.queries.push(proto::Query {
+            lens,
+            fit_requests: encode_resources(&query.fit_requests),
+            score_requests: encode_resources(&query.score_requests),
+            balance_requests: encode_resources(&query.balance_requests),
+            host_ports: encode_ports(&query.host_ports),
+            images: query.images.iter().map(image).collect(),
+            containers: query.containers,
+            counters: query.counters.iter().map(|counter| counter.0).collect(),
+            depth,
+        });
+    }
+    request
+}
+
+pub fn decode_queries(request: proto::RoundRequest) -> Result<Vec<(Query, u32)>, Malformed> {
+    let lenses: Vec<SharedLens> =
+        try_map(request.lenses, |lens| decode_lens(lens).map(Into::into))?;
+    try_map(request.queries, |query| {
+        let decoded = Query {
+            lens: lenses.get(query.lens as usize).ok_or(Malformed("a query has no lens"))?.clone(),
+            fit_requests: decode_resources(query.fit_requests),
+            score_requests: decode_resources(query.score_requests),
+            balance_requests: decode_resources(query.balance_requests),
+            host_ports: decode_ports(query.host_ports)?,
+            images: query
+                .images
+                .iter()
+                .map(|image| (CounterId(image.holders), image.worth_bytes))
+                .collect(),
+            containers: query.containers,
+            counters: query.counters.into_iter().map(CounterId).collect(),
+        };
+        Ok((decoded, query.depth))
+    })
+}
+
+fn encode_lens(lens: &Lens) -> proto::Lens {
+    let NodeRules { node_selector, affinity, tolerations } = &lens.rules;
+    let required = |terms: &Vec<NodeTerm>| proto::NodeTerms {
+        terms: terms.iter().map(|term| encode_term(term, 0)).collect(),
+    };
+    let toleration = |toleration: &Toleration| proto::Toleration {
+        key: toleration.key.to_string(),
+        value: toleration.value.as_deref().map(Into::into),
+        effect: encode_effect(toleration.effect),
+    };
+    let key =
+        |key: &KeyInPlay| proto::KeyInPlay { key: key.key.to_string(), by_value: key.by_value };
+    proto::Lens {
+        profile: lens.profile as u32,
+        node_selector: encode_labels(node_selector),
+        required: affinity.required.as_ref().map(required),
+        preferred: affinity
+            .preferred
+            .iter()
+            .map(|term| encode_term(&term.preference, term.weight))
+            .collect(),
+        tolerations: tolerations.iter().map(toleration).collect(),
+        pinned_labels: encode_labels(&lens.pinned_labels),
+        keys: lens.keys.iter().map(key).collect(),
+        cross_node: lens.cross_node.0,
+    }
+}
+
+fn decode_lens(lens: proto::Lens) -> Result<Lens, Malformed> {
+    let affinity = NodeAffinity {
+        required: lens.required.map(|required| try_map(required.terms, decode_term)).transpose()?,
+        preferred: try_map(lens.preferred, |term| {
+            Ok(PreferredNodeTerm { weight: term.weight, preference: decode_term(term)? })
+        })?,
+    };
+    let tolerations = try_map(lens.tolerations, |proto::Toleration { key, value, effect }| {
+        Ok(Toleration {
+            key: key.into(),
+            value: value.map(Into::into),
+            effect: decode_effect(effect)?,
+        })
+    })?;
+    let key = |key: proto::KeyInPlay| KeyInPlay { key: key.key.into(), by_value: key.by_value };
+    Ok(Lens {
+        profile: lens.profile as usize,
+        rules: NodeRules {
+            node_selector: decode_labels(lens.node_selector),
+            affinity,
+            tolerations,
+        },
+        pinned_labels: decode_labels(lens.pinned_labels),
+        keys: lens.keys.into_iter().map(key).collect(),
+        cross_node: Reasons(lens.cross_node),
+    })
+}
+
+fn encode_term(term: &NodeTerm, weight: i32) -> proto::NodeTerm {
+    let encode = |requirement: &Requirement| proto::Requirement {
+        key: requirement.key.to_string(),
+        operator: OPERATORS
+            .iter()
+            .find(|pair| pair.0 == requirement.operator)
+            .map_or(0, |pair| pair.1.into()),
+        values: requirement.values.iter().map(ToString::to_string).collect(),
+    };
+    proto::NodeTerm {
+        match_expressions: term.match_expressions.iter().map(encode).collect(),
+        match_fields: term.match_fields.iter().map(encode).collect(),
+        weight,
+    }
+}
+
+fn decode_term(term: proto::NodeTerm) -> Result<NodeTerm, Malformed> {
+    let decode = |requirement: proto::Requirement| {
+        let pair = OPERATORS.iter().find(|pair| pair.1 == requirement.operator());
+        Ok(Requirement {
+            operator: pair.ok_or(Malformed("an operator is unknown"))?.0,
+            key: requirement.key.into(),
+            values: requirement.values.into_iter().map(Into::into).collect(),
+        })
+    };
+    Ok(NodeTerm {
+        match_expressions: try_map(term.match_expressions, decode)?,
+        match_fields: try_map(term.match_fields, decode)?,
+    })
+}
+
+fn try_map<A, B>(
+    items: Vec<A>,
+    decode: impl FnMut(A) -> Result<B, Malformed>,
+) -> Result<Vec<B>, Malformed> {
+    items.into_iter().map(decode).collect()
+}
