@@ -1,1 +1,53 @@
-//! The Rust client for Berth's gRPC API.
+//! An async client for Berth, the Kubernetes scheduler: read and change its policy while it runs.
+//!
+//! ```no_run
+//! use berth_client::{Client, RollbackRequest, UpdateRequest, WatchRequest};
+//!
+//! # async fn example() -> Result<(), berth_client::Error> {
+//! let client = Client::new(["berth-0:7450", "berth-1:7450", "berth-2:7450"])?;
+//!
+//! let update = client.update(UpdateRequest { preset: "pack".into(), ..Default::default() }).await?;
+//! println!("version {} is in force: {:?}", update.version, update.changes);
+//!
+//! client.rollback(RollbackRequest::default()).await?;
+//!
+//! let mut versions = client.watch(WatchRequest::default());
+//! while let Some(version) = versions.next().await {
+//!     println!("{:?}", version?.changes);
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The requests and responses are the messages of the gRPC package `berth.v1`. They gain fields
+//! over time, so end each request with `..Default::default()`.
+//!
+//! # Retries
+//!
+//! A call goes to the address that last answered. If that cannot be reached, or says that it is
+//! unavailable, the call tries the others in turn, with backoff, until its timeout.
+//!
+//! A change that was sent but not answered may have been made. It is sent again only if it carries
+//! an `expected_version`, which keeps it from being made twice. Whenever the client cannot tell
+//! what became of a change, it returns [`Error::OutcomeUnknown`]. After any other error that
+//! [`Error`] documents as such, nothing has changed.
+
+#![deny(missing_docs)]
+
+mod builder;
+mod client;
+mod coordinators;
+mod error;
+mod failure;
+mod watch;
+
+pub use berth_proto::{
+    GetRequest, GetResponse, HistoryRequest, HistoryResponse, Hold, PolicyVersion, Problem,
+    QueueStatus, ReleaseRequest, ReleaseResponse, RollbackRequest, SourceStatus, StatusRequest,
+    StatusResponse, UpdateRequest, UpdateResponse, ValidateRequest, ValidateResponse, WatchRequest,
+    WatchResponse, WorkerStatus,
+};
+pub use builder::ClientBuilder;
+pub use client::Client;
+pub use error::Error;
+pub use watch::Watch;

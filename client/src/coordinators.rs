@@ -1,0 +1,231 @@
+//! Chooses a coordinator for each attempt, and decides whether to make another.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use berth_proto::StatusRequest;
+use berth_proto::status_service_client::StatusServiceClient;
+use tokio::time::{Instant, sleep, timeout_at};
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Request, Response, Status};
+
+use crate::Error;
+use crate::failure::Failure;
+
+/// An election takes a few of the first pauses, and a restart a few of the last.
+pub(crate) const FIRST_PAUSE: Duration = Duration::from_millis(20);
+pub(crate) const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// A host that drops packets, or a paused process, costs a call one or two of these.
+const LIVENESS_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Whether a request may be sent again when it is not known what became of it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Effect {
+    /// It changes nothing.
+    Read,
+    /// It names the version that it replaces, so at most one copy takes effect.
+    PinnedChange,
+    /// A second copy could undo what someone else did after the first.
+    Change,
+}
+
+#[derive(Debug)]
+pub(crate) struct Coordinators {
+    members: Vec<Member>,
+    /// The position of the member that last answered.
+    preferred: AtomicUsize,
+    timeout: Duration,
+    connect_timeout: Duration,
+}
+
+/// A response, and the coordinator that gave it.
+pub(crate) struct Answer<T> {
+    pub response: T,
+    pub position: usize,
+}
+
+impl Coordinators {
+    pub fn new(
+        addresses: Vec<String>,
+        timeout: Duration,
+        connect_timeout: Duration,
+    ) -> Result<Self, Error> {
+        if addresses.is_empty() {
+            return Err(Error::NoAddress);
+        }
+        let members = addresses.into_iter().map(Member::new).collect::<Result<_, _>>()?;
+        Ok(Self { members, preferred: AtomicUsize::new(0), timeout, connect_timeout })
+    }
+
+    pub fn deadline(&self) -> Instant {
+        Instant::now() + self.timeout
+    }
+
+    pub fn address(&self, position: usize) -> &str {
+        &self.members[position].address
+    }
+
+    /// Makes the next call start at the member after this one, unless another call has moved on.
+    pub fn pass_over(&self, position: usize) {
+        let next = (position + 1) % self.members.len();
+        let _ =
+            self.preferred.compare_exchange(position, next, Ordering::Relaxed, Ordering::Relaxed);
+    }
+
+    /// Calls `send`, with the time that is left, on one member after another until one answers.
+    pub async fn call<T, F>(
+        &self,
+        effect: Effect,
+        deadline: Instant,
+        send: impl Fn(Channel, Duration) -> F,
+    ) -> Result<Answer<T>, Error>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let connect_deadline = Instant::now() + self.connect_timeout;
+        let mut attempts = Attempts::default();
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let first = self.preferred.load(Ordering::Relaxed);
+            for position in (first..self.members.len()).chain(0..first) {
+                match self.attempt(position, effect, deadline, &send).await {
+                    Ok(response) => {
+                        self.preferred.store(position, Ordering::Relaxed);
+                        return Ok(Answer { response, position });
+                    }
+                    Err(failure) => attempts.record(failure, effect, self.address(position))?,
+                }
+                self.pass_over(position);
+                if Instant::now() >= deadline {
+                    return Err(attempts.into_error(&self.members));
+                }
+            }
+            let limit = if attempts.connected { deadline } else { deadline.min(connect_deadline) };
+            if Instant::now() + pause >= limit {
+                return Err(attempts.into_error(&self.members));
+            }
+            sleep(pause).await;
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+
+    async fn attempt<T, F>(
+        &self,
+        position: usize,
+        effect: Effect,
+        deadline: Instant,
+        send: &impl Fn(Channel, Duration) -> F,
+    ) -> Result<T, Failure>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let member = &self.members[position];
+        // A paused process still accepts connections. A change that can be sent only once must
+        // not be spent on it while there are others to ask.
+        if effect == Effect::Change && self.members.len() > 1 {
+            member.probe(deadline).await?;
+        }
+        let time_left = deadline.saturating_duration_since(Instant::now());
+        member.answer(deadline, send(member.channel(), time_left)).await
+    }
+}
+
+#[derive(Debug)]
+struct Member {
+    address: String,
+    endpoint: Endpoint,
+    /// Made on first use, because making one needs a Tokio runtime. It reconnects by itself.
+    channel: OnceLock<Channel>,
+}
+
+impl Member {
+    fn new(address: String) -> Result<Self, Error> {
+        let is_host_and_port = |endpoint: &Endpoint| {
+            let uri = endpoint.uri();
+            let (host, port) = (uri.host().unwrap_or_default(), uri.port());
+            !host.is_empty() && port.is_some_and(|port| address == format!("{host}:{port}"))
+        };
+        let endpoint = Endpoint::from_shared(format!("http://{address}")).ok();
+        let Some(endpoint) = endpoint.filter(is_host_and_port) else {
+            return Err(Error::InvalidAddress { address });
+        };
+        let endpoint = endpoint
+            .connect_timeout(LIVENESS_TIMEOUT)
+            .http2_keep_alive_interval(LIVENESS_TIMEOUT)
+            .keep_alive_timeout(LIVENESS_TIMEOUT);
+        Ok(Self { address, endpoint, channel: OnceLock::new() })
+    }
+
+    fn channel(&self) -> Channel {
+        self.channel.get_or_init(|| self.endpoint.connect_lazy()).clone()
+    }
+
+    async fn answer<T>(
+        &self,
+        deadline: Instant,
+        call: impl Future<Output = Result<Response<T>, Status>>,
+    ) -> Result<T, Failure> {
+        match timeout_at(deadline, call).await {
+            Ok(Ok(response)) => Ok(response.into_inner()),
+            Ok(Err(status)) => Err(Failure::new(&status, &self.address)),
+            Err(_) => Err(Failure::silence()),
+        }
+    }
+
+    /// Succeeds if the process answers at all, even with an error.
+    async fn probe(&self, deadline: Instant) -> Result<(), Failure> {
+        let mut service = StatusServiceClient::new(self.channel());
+        match self.answer(deadline, service.status(Request::new(StatusRequest {}))).await {
+            Err(Failure::NotSent(cause) | Failure::Unanswered(cause)) => {
+                Err(Failure::NotSent(cause))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// What a call's failed attempts add up to.
+#[derive(Default)]
+struct Attempts {
+    connected: bool,
+    /// Set once a change may have been made. No later refusal can rule that out: a conflict, for
+    /// one, may be with the change's own first copy.
+    unknown: Option<Error>,
+    unavailable: Option<Error>,
+    causes: Vec<String>,
+}
+
+impl Attempts {
+    /// Returns an error if the call must end here.
+    fn record(&mut self, failure: Failure, effect: Effect, address: &str) -> Result<(), Error> {
+        let address = address.to_owned();
+        self.connected |= !matches!(failure, Failure::NotSent(_));
+        match failure {
+            Failure::Final(error) => return Err(self.unknown.take().unwrap_or(error)),
+            Failure::Unanswered(cause) | Failure::Undecided(cause) if effect != Effect::Read => {
+                let error = Error::OutcomeUnknown { address, cause };
+                if effect == Effect::Change {
+                    return Err(error);
+                }
+                self.unknown.get_or_insert(error);
+            }
+            Failure::Declined(message) | Failure::Undecided(message) => {
+                self.unavailable = Some(Error::Unavailable { address, message });
+            }
+            Failure::NotSent(cause) | Failure::Unanswered(cause) => {
+                if !self.causes.contains(&cause) {
+                    self.causes.push(cause);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn into_error(self, members: &[Member]) -> Error {
+        self.unknown.or(self.unavailable).unwrap_or_else(|| Error::Unreachable {
+            addresses: members.iter().map(|member| member.address.clone()).collect(),
+            cause: self.causes.join(", "),
+        })
+    }
+}
