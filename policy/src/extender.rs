@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Name;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Extender {
     pub url_prefix: String,

@@ -240,6 +240,8 @@ fn score_defaults(dialect: Dialect) -> Vec<(Named, i32)> {
         InterPodAffinity,
         NodeAffinity,
         TaintToleration,
+        // It scores nothing. It is here so that a conversion does not have to disable it.
+        VolumeBinding,
     ];
     let least_allocated = (Retired::LeastAllocated.into(), 1);
     let avoid_pods = (Retired::PreferAvoidPods.into(), 10_000);

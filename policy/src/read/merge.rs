@@ -1,6 +1,6 @@
 //! kube-scheduler's rules for merging a profile's plugin lists with the defaults.
 
-use super::catalog::{Named, multi_point_defaults, point_defaults};
+use super::catalog::{multi_point_defaults, point_defaults};
 use super::draft::{Draft, Enabled};
 use super::plugin_sets::{PluginSet, PluginSets};
 use crate::document::Field;
@@ -13,10 +13,10 @@ pub fn read_plugins<'a>(plugins: &Field<'a>, draft: &mut Draft<'a>) {
     let sets = PluginSets::read(plugins, dialect);
     let names_are_sound = plugins.report().error_count() == errors_before;
 
-    let multi_point = merge(multi_point_defaults(dialect), &sets.multi_point, dialect);
+    let multi_point = merge(None, &sets.multi_point, dialect);
     for point in ExtensionPoint::ALL {
         let set = sets.at(point);
-        let own = merge(point_defaults(dialect, point), set, dialect);
+        let own = merge(Some(point), set, dialect);
         let shared = multi_point
             .iter()
             .filter(|entry| entry.plugin.extends(point, dialect) && !set.disables(entry.plugin));
@@ -35,12 +35,16 @@ pub fn read_plugins<'a>(plugins: &Field<'a>, draft: &mut Draft<'a>) {
     warn_of_dropped_weights(draft, &multi_point);
 }
 
-/// Applies one list's `disabled` and `enabled` to its defaults.
+/// Applies one list's `disabled` and `enabled` to its defaults. `None` is `multiPoint`.
 fn merge<'a>(
-    defaults: Vec<(Named, i32)>,
+    point: Option<ExtensionPoint>,
     set: &PluginSet<'a>,
     dialect: Dialect,
 ) -> Vec<Enabled<'a>> {
+    let defaults = match point {
+        Some(point) => point_defaults(dialect, point),
+        None => multi_point_defaults(dialect),
+    };
     let surviving = defaults.into_iter().filter(|(plugin, _)| !set.disables(*plugin));
     let mut list: Vec<_> = surviving.map(Enabled::by_default).collect();
     for entry in &set.enabled {
@@ -48,7 +52,11 @@ fn merge<'a>(
             list.push(entry.clone());
             continue;
         };
-        if let Some(site) = entry.site.as_ref().filter(|_| dialect < Dialect::V1Beta2) {
+        // VolumeBinding's score is a default only in Berth's tables.
+        let is_opt_in =
+            point == Some(ExtensionPoint::Score) && entry.plugin == Plugin::VolumeBinding.into();
+        if let Some(site) = entry.site.as_ref().filter(|_| dialect < Dialect::V1Beta2 && !is_opt_in)
+        {
             site.error(format!(
                 "plugin \"{}\" is already registered by default; in {}, list it under disabled too",
                 entry.plugin,

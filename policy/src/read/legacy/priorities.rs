@@ -40,7 +40,9 @@ const fn retired(plugin: Retired) -> Option<Named> {
 pub fn read<'a>(list: &Field<'a>, draft: &mut Draft<'a>) {
     if !list.is_set() {
         let defaults = PRIORITIES.iter().filter_map(|&(_, plugin, weight)| plugin.zip(weight));
-        return draft.at_mut(Score).extend(defaults.map(Enabled::by_default));
+        draft.at_mut(Score).extend(defaults.map(Enabled::by_default));
+        // It scores nothing. It is here so that a conversion does not have to disable it.
+        return draft.ensure(Score, Plugin::VolumeBinding, 1);
     }
     for item in list.items() {
         let [name, weight, argument] = item.fields(["name", "weight", "argument"]);

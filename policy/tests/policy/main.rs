@@ -1,0 +1,16 @@
+//! Tests of the public API, in one binary so that they link once.
+
+mod arguments;
+mod dialects;
+mod docs;
+mod explaining;
+mod extenders;
+mod generator;
+mod legacy;
+mod merging;
+mod mutation;
+mod packaging;
+mod presets;
+mod printing;
+mod settings;
+mod support;

@@ -1,0 +1,116 @@
+//! `to_v1` and `to_document`.
+
+use std::time::Duration;
+
+use berth_policy::selector::Labels;
+use berth_policy::*;
+use serde_json::json;
+
+use crate::generator::Generator;
+use crate::support::*;
+
+fn convert(text: &str) -> Converted {
+    let parsed = accepted(text);
+    to_v1(&parsed.policy, &parsed.settings)
+}
+
+#[test]
+fn printing_then_parsing_gives_the_policy_back() {
+    for seed in 0..500 {
+        let policy = Generator::new(seed).policy();
+        assert_eq!(accepted(&to_document(&policy)).policy, policy, "seed {seed}");
+
+        let converted = to_v1(&policy, &Settings::default());
+        let reread = accepted(&converted.yaml());
+        assert_eq!(reread.dialect, Dialect::V1);
+        assert_eq!(accepted(&converted.document.to_string()).policy, reread.policy, "seed {seed}");
+        assert_eq!(reread.policy == policy, converted.warnings.is_empty(), "seed {seed}");
+    }
+}
+
+#[test]
+fn the_stored_form_gives_the_policy_back() {
+    for seed in 0..100 {
+        let policy = Generator::new(seed).policy();
+        let stored = serde_json::to_string(&policy).unwrap();
+        assert_eq!(serde_json::from_str::<Policy>(&stored).unwrap(), policy, "seed {seed}");
+    }
+}
+
+#[test]
+fn only_what_differs_from_the_defaults_is_printed() {
+    assert_eq!(to_document(&Policy::default()), v1("profiles:\n- schedulerName: berth"));
+    for plugins in [
+        json!({"multiPoint": {"enabled": [{"name": "NodeAffinity", "weight": 9}]}}),
+        json!({"multiPoint": {"disabled": [{"name": "DefaultPreemption"}]}}),
+        json!({"filter": {"enabled": [{"name": "NodePorts"}]}}),
+        json!({"score": {"disabled": [{"name": "InterPodAffinity"}]}}),
+        json!({"preScore": {"disabled": [{"name": "*"}]}, "score": {"disabled": [{"name": "*"}]}, "multiPoint": {"disabled": [{"name": "NodeResourcesBalancedAllocation"}, {"name": "ImageLocality"}]}}),
+    ] {
+        let converted = convert(&v1(&format!("profiles: [{{plugins: {plugins}}}]")));
+        assert_eq!(converted.document["profiles"][0]["plugins"], plugins);
+    }
+}
+
+#[test]
+fn settings_survive_conversion() {
+    let text = config(
+        "v1alpha1",
+        "\
+clientConnection: {kubeconfig: /etc/k.conf, qps: 0.1, burst: 5}
+leaderElection: {leaderElect: true, leaseDuration: 30s, lockObjectName: a, lockObjectNamespace: b}",
+    );
+    let converted = convert(&text);
+    assert_eq!(accepted(&converted.yaml()).settings, accepted(&text).settings);
+    assert_eq!(converted.document["clientConnection"]["qps"], json!(0.1));
+}
+
+#[test]
+fn election_timings_are_ones_that_kube_scheduler_accepts() {
+    let timed = |lease, retry| {
+        let settings = Settings {
+            lease_duration: Some(Duration::from_millis(lease)),
+            retry_period: Some(Duration::from_millis(retry)),
+            ..Settings::default()
+        };
+        let converted = to_v1(&Policy::default(), &settings);
+        (converted.document["leaderElection"].clone(), converted.warnings.len())
+    };
+    let short = json!({"leaseDuration": "1s", "renewDeadline": "560ms", "retryPeriod": "100ms"});
+    assert_eq!(timed(1000, 100), (short, 0));
+    assert_eq!(timed(1000, 900), (json!(null), 1));
+}
+
+#[test]
+fn v1_says_node_label_as_added_affinity_and_cannot_say_service_affinity() {
+    let text = legacy(
+        "\
+predicates:
+- {name: A, argument: {labelsPresence: {labels: [rack], presence: true}}}
+- {name: B, argument: {labelsPresence: {labels: [retiring], presence: false}}}
+- {name: C, argument: {serviceAffinity: {labels: [region]}}}",
+    );
+    let converted = convert(&text);
+    let [service_affinity, node_label] = &converted.warnings[..] else { panic!("{converted:?}") };
+    assert!(service_affinity.contains("no ServiceAffinity") && service_affinity.contains("region"));
+    assert!(node_label.contains("turns on the NodeAffinity filter"));
+
+    let profile = profile(&converted.yaml());
+    assert!(profile.plugins.filter.contains(&Plugin::NodeAffinity));
+    let terms = profile.args.added_affinity.required.unwrap();
+    for (keys, is_allowed) in [(&["rack"][..], true), (&["rack", "retiring"], false), (&[], false)]
+    {
+        let labels: Labels = keys.iter().map(|&key| (key, "x")).collect();
+        assert_eq!(terms.iter().any(|term| term.matches(&"n".into(), &labels)), is_allowed);
+    }
+    assert_eq!(accepted(&to_document(&accepted(&text).policy)).dialect, Dialect::Berth);
+}
+
+#[test]
+fn a_pointer_to_a_policy_cannot_be_converted() {
+    let converted = convert(&config("v1alpha1", "algorithmSource: {policy: {file: {path: /p}}}"));
+    assert_eq!(
+        converted.warnings,
+        ["v1 cannot point to the Policy in file /p; convert that instead"]
+    );
+}
