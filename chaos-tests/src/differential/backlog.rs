@@ -75,10 +75,10 @@ pub(super) fn check(
         });
         judge.record(decision.pod, &decision.outcome, objection);
     }
-    // Among placed retries, there is no telling which of them a later refusal saw.
-    if placed_later.is_empty() {
-        for Decision { pod, outcome, .. } in refused_later {
-            let objection = judge.oracle.review(pod, outcome)?.objection(outcome);
+    for Decision { pod, outcome, .. } in refused_later {
+        let objection = judge.oracle.review(pod, outcome)?.objection(outcome);
+        // The refusal may date from between two placed retries, and nothing tells which two.
+        if objection.is_none() || placed_later.is_empty() {
             judge.record(pod, outcome, objection);
         }
     }
