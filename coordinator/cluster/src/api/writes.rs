@@ -75,17 +75,23 @@ pub(super) async fn record(
     hostname: &str,
 ) -> Result<(), RequestError> {
     let events = format!("/apis/events.k8s.io/v1/namespaces/{}/events", event.pod.id.namespace);
+    let update = async |series| {
+        let path = format!("{events}/{}", event.name());
+        write(client, Method::PATCH, &path, &json!({"series": count(series)})).await.map(drop)
+    };
     if let Some(series) = event.series {
-        let (path, body) = (format!("{events}/{}", event.name()), json!({"series": count(series)}));
-        match write(client, Method::PATCH, &path, &body).await {
-            // The first event has expired or was never written.
+        match update(series).await {
+            // The first event has expired, or has not landed yet.
             Err(error) if error.code() == Some(StatusCode::NOT_FOUND) => {}
-            outcome => return outcome.map(drop),
+            outcome => return outcome,
         }
     }
     match write(client, Method::POST, &events, &event_body(event, hostname)).await {
-        // An earlier attempt landed.
-        Err(error) if error.code() == Some(StatusCode::CONFLICT) => Ok(()),
+        // An earlier attempt has landed after all.
+        Err(error) if error.code() == Some(StatusCode::CONFLICT) => match event.series {
+            Some(series) => update(series).await,
+            None => Ok(()),
+        },
         outcome => outcome.map(drop),
     }
 }

@@ -28,21 +28,25 @@ pub(super) enum Kind {
     Group(GroupKind),
 }
 
+/// Each with its API group, since custom resources reuse names such as `Service` and `Node`.
+const KINDS: [(&str, &str, Kind); 8] = [
+    ("", "Pod", Kind::Pod),
+    ("", "Node", Kind::Node),
+    ("", "Namespace", Kind::Namespace),
+    ("", "Service", Kind::Group(GroupKind::Service)),
+    ("", "ReplicationController", Kind::Group(GroupKind::ReplicationController)),
+    ("apps", "ReplicaSet", Kind::Group(GroupKind::ReplicaSet)),
+    ("apps", "StatefulSet", Kind::Group(GroupKind::StatefulSet)),
+    ("scheduling.k8s.io", "PriorityClass", Kind::PriorityClass),
+];
+
 impl Kind {
-    /// The API group counts, since custom resources reuse names such as `Service` and `Node`.
-    pub fn of(api_version: &str, kind: &str) -> Option<Self> {
-        let (group, kind) = match kind {
-            "Pod" => ("", Self::Pod),
-            "Node" => ("", Self::Node),
-            "Namespace" => ("", Self::Namespace),
-            "Service" => ("", Self::Group(GroupKind::Service)),
-            "ReplicationController" => ("", Self::Group(GroupKind::ReplicationController)),
-            "ReplicaSet" => ("apps", Self::Group(GroupKind::ReplicaSet)),
-            "StatefulSet" => ("apps", Self::Group(GroupKind::StatefulSet)),
-            "PriorityClass" => ("scheduling.k8s.io", Self::PriorityClass),
-            _ => return None,
-        };
-        api_version.split_once('/').is_none_or(|(stated, _)| stated == group).then_some(kind)
+    /// Ignores case and returns the right spelling, so that `kind: pod` is not silently skipped.
+    pub fn of(api_version: &str, name: &str) -> Option<(&'static str, Self)> {
+        let (group, spelling, kind) =
+            KINDS.into_iter().find(|(_, spelling, _)| spelling.eq_ignore_ascii_case(name))?;
+        let is_in_group = api_version.split_once('/').is_none_or(|(stated, _)| stated == group);
+        is_in_group.then_some((spelling, kind))
     }
 }
 
@@ -82,8 +86,7 @@ impl Contents {
                 manifest.apply_defaults();
                 let class = manifest.unresolved_priority_class();
                 let pod = manifest.into_model(&mut self.sharing);
-                require_name(&pod.id.name)?;
-                self.pods.add(pod.id.clone(), (pod, class))
+                self.pods.add(require_id(&pod.id)?, (pod, class))
             }
             Kind::Node => {
                 let node = decode::<NodeManifest>(json)?.into_model();
@@ -107,8 +110,7 @@ impl Contents {
                         decode::<AppsGroupManifest>(json)?.into_model(kind)
                     }
                 };
-                require_name(&group.id.name)?;
-                self.groups.add((kind, group.id.clone()), group)
+                self.groups.add((kind, require_id(&group.id)?), group)
             }
         }
     }
@@ -174,6 +176,15 @@ impl<K: Eq + Hash, V: PartialEq> Unique<K, V> {
 
 fn require_name(name: &Name) -> Result<Name, DecodeError> {
     if name.is_empty() { Err(flaw("metadata.name: missing")) } else { Ok(name.clone()) }
+}
+
+/// A mistyped namespace would quietly become a new one, and its pods would match no rule.
+fn require_id(id: &NamespacedName) -> Result<NamespacedName, DecodeError> {
+    require_name(&id.name)?;
+    if !id.namespace.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')) {
+        return Err(flaw("metadata.namespace: only a-z, 0-9 and '-' are allowed"));
+    }
+    Ok(id.clone())
 }
 
 fn flaw(problem: &str) -> DecodeError {

@@ -2,6 +2,7 @@
 
 use berth_engine::model::Name;
 use serde::Deserialize;
+use serde_json::Deserializer;
 use serde_json::value::RawValue;
 
 use super::contents::{Contents, Kind};
@@ -13,15 +14,31 @@ use crate::manifest::{DecodeError, decode};
 const MAX_LIST_DEPTH: usize = 8;
 
 /// What must be known before an object can be decoded. `kind` may follow `spec` or `items`.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", expecting = "a Kubernetes object")]
-struct Outline<'a> {
-    #[serde(deserialize_with = "or_default")]
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "a Kubernetes object")]
+struct Outline<Items> {
+    #[serde(default, deserialize_with = "or_default")]
     api_version: Name,
-    #[serde(deserialize_with = "or_default")]
+    #[serde(default, deserialize_with = "or_default")]
     kind: Name,
-    #[serde(borrow)]
-    items: Option<&'a RawValue>,
+    items: Option<Items>,
+}
+
+/// The type that a list gives to those of its items that state none.
+#[derive(Default)]
+struct Implied {
+    api_version: Name,
+    kind: Name,
+}
+
+impl<Items> Outline<Items> {
+    /// `None` unless this is a list to read. Others may be custom resources, with any items.
+    fn as_list(&self) -> Option<Implied> {
+        let is_bare = self.kind.is_empty() && self.api_version.is_empty() && self.items.is_some();
+        let kind = if is_bare { "" } else { self.kind.strip_suffix("List")? };
+        let is_read = kind.is_empty() || Kind::of(&self.api_version, kind).is_some();
+        is_read.then(|| Implied { api_version: self.api_version.clone(), kind: kind.into() })
+    }
 }
 
 lenient! {
@@ -43,14 +60,8 @@ pub(super) fn read(text: &str) -> Result<Snapshot, SnapshotError> {
         return Err(SnapshotError::Empty);
     }
     while !rest.is_empty() {
-        let value = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(rest));
-        let value = value.map_err(|error| {
-            let error = DecodeError::new(None, &error);
-            let line = reader.line_of(rest) + error.line - 1;
-            SnapshotError::Json { line, problem: error.problem }
-        })?;
-        reader.read_value(value.get(), &Outline::default(), 0)?;
-        rest = rest[value.get().len()..].trim_start_matches(is_padding);
+        let length = reader.read_next(rest)?;
+        rest = rest[length..].trim_start_matches(is_padding);
     }
     Ok(reader.contents.into_snapshot())
 }
@@ -61,11 +72,38 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// `implied` is the type that the enclosing list gives to items that state none.
+    /// Reads the value at the start of `rest`, and returns its length.
+    fn read_next(&mut self, rest: &str) -> Result<usize, SnapshotError> {
+        // A dump is mostly one huge list. This splits it in one pass, where the general way takes
+        // three.
+        let mut lists = Deserializer::from_str(rest).into_iter::<Outline<Vec<&RawValue>>>();
+        if rest.starts_with('{')
+            && let Some(Ok(list)) = lists.next()
+            && let Some(implied) = list.as_list()
+        {
+            for item in list.items.unwrap_or_default() {
+                self.read_value(item.get(), &implied, 1)?;
+            }
+            return Ok(lists.byte_offset());
+        }
+        let value =
+            <&RawValue>::deserialize(&mut Deserializer::from_str(rest)).map_err(|error| {
+                let DecodeError { line, problem, .. } = DecodeError::new(None, &error);
+                let line = self.line_of(rest) + line - 1;
+                if error.is_eof() {
+                    SnapshotError::CutShort { line }
+                } else {
+                    SnapshotError::Json { line, problem }
+                }
+            })?;
+        self.read_value(value.get(), &Implied::default(), 0)?;
+        Ok(value.get().len())
+    }
+
     fn read_value(
         &mut self,
         json: &str,
-        implied: &Outline<'_>,
+        implied: &Implied,
         depth: usize,
     ) -> Result<(), SnapshotError> {
         if json == "null" {
@@ -74,7 +112,7 @@ impl Reader<'_> {
         if json.starts_with('[') {
             return self.read_items(json, implied, depth);
         }
-        let mut outline: Outline =
+        let mut outline: Outline<&RawValue> =
             decode(json).map_err(|error| self.bad_field(json, "", &error))?;
         if outline.kind.is_empty() {
             outline.kind = implied.kind.clone();
@@ -82,27 +120,29 @@ impl Reader<'_> {
                 outline.api_version = implied.api_version.clone();
             }
         }
-        // A list of a kind that is not read may be a custom resource, with anything for items.
-        let is_read =
-            |kind: &&str| kind.is_empty() || Kind::of(&outline.api_version, kind).is_some();
-        let item_kind = outline.kind.strip_suffix("List").filter(is_read);
-        if item_kind.is_some() || (outline.kind.is_empty() && outline.items.is_some()) {
-            let kind = item_kind.unwrap_or_default().into();
-            let implied = Outline { api_version: outline.api_version, kind, items: None };
+        if let Some(implied) = outline.as_list() {
             let items = outline.items.map_or("[]", RawValue::get);
             return self.read_items(items, &implied, depth);
         }
         if outline.kind.is_empty() {
-            return Err(self.error(json, "", 1, "kind: missing".into()));
+            // kubectl writes a list's kind after its items, and half a YAML file is still YAML.
+            let hint = if outline.items.is_some() { "; was the dump cut short?" } else { "" };
+            return Err(self.error(json, "", 1, format!("kind: missing{hint}")));
         }
-        let Some(kind) = Kind::of(&outline.api_version, &outline.kind) else { return Ok(()) };
+        let Some((spelling, kind)) = Kind::of(&outline.api_version, &outline.kind) else {
+            return Ok(());
+        };
+        if outline.kind != spelling {
+            let problem = format!("kind: did you mean {spelling}?");
+            return Err(self.error(json, &outline.kind, 1, problem));
+        }
         self.contents.add(kind, json).map_err(|error| self.bad_field(json, &outline.kind, &error))
     }
 
     fn read_items(
         &mut self,
         json: &str,
-        implied: &Outline<'_>,
+        implied: &Implied,
         depth: usize,
     ) -> Result<(), SnapshotError> {
         let items: Vec<&RawValue> =

@@ -24,6 +24,8 @@ pub struct Snapshot {
 pub enum SnapshotError {
     #[error("it holds no Kubernetes objects; make one with `kubectl get nodes,pods -A -o json`")]
     Empty,
+    #[error("line {line}: the JSON ends in the middle of a value; was the dump cut short?")]
+    CutShort { line: usize },
     #[error("line {line}: not valid JSON: {problem}")]
     Json { line: usize, problem: String },
     #[error("line {line}: not valid YAML: {problem}")]

@@ -82,7 +82,7 @@ async fn a_condition_moves_its_time_only_on_a_transition() {
 }
 
 #[tokio::test]
-async fn a_series_whose_event_has_expired_is_created_again() {
+async fn a_series_survives_its_first_event_being_absent_and_then_landing() {
     let (cluster, mut server) = mock_cluster();
     let mut event = failure("a", "no room");
     event.series = Some(Series { count: 2, last_at: event.at });
@@ -97,6 +97,9 @@ async fn a_series_whose_event_has_expired_is_created_again() {
         assert_eq!(create.target, format!("POST {events}"));
         assert_eq!((&create.body["series"], &create.body["type"]), (&series, &json!("Warning")));
         create.answer(409, json!({}));
+        let again = server.recv().await.unwrap();
+        assert_eq!(again.body, json!({"series": series}));
+        again.answer(200, json!({}));
     });
     assert_eq!(result, Ok(()));
 }

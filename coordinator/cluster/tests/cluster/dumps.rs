@@ -80,9 +80,21 @@ fn errors_name_the_line_the_object_and_the_field() {
             YAML.replace("on: no", "on: 1"),
             "line 10: Pod p: metadata.labels.on: invalid type: integer `1`".into(),
         ),
-        ("cut short", format!("{NODE}\n\n{}", &NODE[..30]), "line 3: not valid JSON: EOF".into()),
-        ("bad YAML", "kind: Pod\nspec: [\n  a: }".into(), "line 3: not valid YAML".into()),
+        ("cut short", format!("{NODE}\n\n{}", &NODE[..30]), "line 3: the JSON ends".into()),
+        ("bad JSON", format!("{NODE}\n{{]"), "line 2: not valid JSON".into()),
+        ("bad YAML", "kind: Pod\nspec: [\n  a: }".into(), "line 2: not valid YAML".into()),
         ("no kind", "metadata: {name: x}".into(), "line 1: object x: kind: missing".into()),
+        (
+            "YAML cut short",
+            YAML.replace("kind: List", ""),
+            "line 1: object: kind: missing; was".into(),
+        ),
+        ("lower case", "kind: pod".into(), "line 1: pod: kind: did you mean Pod?".into()),
+        (
+            "a mistyped namespace",
+            "kind: Pod\nmetadata: {name: p, namespace: Shop}".into(),
+            "line 1: Pod Shop/p: metadata.namespace".into(),
+        ),
         ("no name", "\nkind: Node".into(), "line 2: Node: metadata.name: missing".into()),
         (
             "kubectl's table",
