@@ -1,0 +1,196 @@
+//! `get`, `history` and `watch`: the commands that read versions.
+
+use anyhow::Context;
+use berth_client::{Client, Error, GetRequest, HistoryRequest, PolicyVersion, WatchRequest};
+use berth_policy::Policy;
+use clap::Args;
+use serde::Serialize;
+
+use crate::output::{self, Format, HoldReport, Report, escape};
+use crate::remote::Remote;
+
+/// To the API, 0 means a default version, which nobody who typed a number would expect.
+pub fn parse_version(text: &str) -> Result<u64, &'static str> {
+    text.parse().ok().filter(|&version| version > 0).ok_or("a version is a number from 1 up")
+}
+
+/// A version as a coordinator keeps it.
+pub struct Stored {
+    pub policy: PolicyVersion,
+    pub active_version: u64,
+    hold: Option<HoldReport>,
+}
+
+impl Stored {
+    /// Fetches a version, or else the active one.
+    pub async fn fetch(client: &Client, version: Option<u64>) -> anyhow::Result<Self> {
+        let response = client.get(GetRequest { version: version.unwrap_or_default() }).await?;
+        Ok(Self {
+            policy: response.policy.context("the coordinator's answer has no policy")?,
+            active_version: response.active_version,
+            hold: response.hold.map(HoldReport::from),
+        })
+    }
+}
+
+pub fn read_resolved<T: serde::de::DeserializeOwned>(resolved: &str) -> anyhow::Result<T> {
+    serde_json::from_str(resolved)
+        .context("cannot read the coordinator's resolved policy; is its Berth newer than this one?")
+}
+
+/// Who made a version, when and why.
+#[derive(Serialize)]
+struct Record {
+    version: u64,
+    time: Option<String>,
+    author: String,
+    source: String,
+    note: String,
+}
+
+impl From<&PolicyVersion> for Record {
+    fn from(policy: &PolicyVersion) -> Self {
+        Self {
+            version: policy.version,
+            time: output::time(policy.time),
+            author: policy.author.clone(),
+            source: policy.source.clone(),
+            note: policy.note.clone(),
+        }
+    }
+}
+
+#[derive(Args, Debug)]
+pub struct Get {
+    /// The version to print [default: the active one]
+    #[arg(value_parser = parse_version)]
+    version: Option<u64>,
+    /// Print what runs instead: each extension point in order, and every argument
+    #[arg(long)]
+    pub(super) resolved: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Version<'a> {
+    #[serde(flatten)]
+    record: Record,
+    active_version: u64,
+    hold: Option<HoldReport>,
+    document: &'a str,
+    /// Untyped, so that the fields of a newer coordinator pass through.
+    resolved: serde_json::Value,
+}
+
+impl Get {
+    pub async fn run(self, remote: &Remote, format: Format) -> anyhow::Result<()> {
+        let Stored { policy, active_version, hold } =
+            Stored::fetch(&remote.client()?, self.version).await?;
+        match format {
+            Format::Json => output::print_json(&Version {
+                record: Record::from(&policy),
+                active_version,
+                hold,
+                document: &policy.document,
+                resolved: read_resolved(&policy.resolved)?,
+            }),
+            Format::Text if self.resolved => {
+                let resolved: Policy = read_resolved(&policy.resolved)?;
+                output::print(&output::escape_lines(&berth_policy::describe(&resolved)))
+            }
+            Format::Text => output::print_document(&policy.document),
+        }
+    }
+}
+
+#[derive(Args, Debug)]
+pub struct History {
+    /// List only this many
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    limit: Option<u32>,
+}
+
+#[derive(Serialize)]
+struct Records {
+    versions: Vec<Record>,
+}
+
+impl History {
+    pub async fn run(self, remote: &Remote, format: Format) -> anyhow::Result<()> {
+        let request = HistoryRequest { limit: self.limit.unwrap_or_default() };
+        let history = remote.client()?.history(request).await?;
+        format.print(&Records { versions: history.versions.iter().map(Record::from).collect() })
+    }
+}
+
+impl Report for Records {
+    fn text(&self) -> anyhow::Result<String> {
+        let header = ["VERSION", "TIME", "AUTHOR", "SOURCE", "NOTE"].map(String::from);
+        let rows = self.versions.iter().map(|Record { version, time, author, source, note }| {
+            let time = time.clone().unwrap_or_default();
+            [version.to_string(), time, author.clone(), source.clone(), note.clone()]
+        });
+        output::table([header].into_iter().chain(rows))
+    }
+}
+
+#[derive(Args, Debug)]
+pub struct Watch {
+    /// Start with the versions after this one, instead of the active one
+    #[arg(long, value_name = "VERSION", value_parser = parse_version)]
+    after: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct Change {
+    #[serde(flatten)]
+    record: Record,
+    changes: Vec<String>,
+}
+
+impl Watch {
+    pub async fn run(self, remote: &Remote, format: Format) -> anyhow::Result<()> {
+        let request = WatchRequest { after_version: self.after.unwrap_or_default() };
+        let mut watch = remote.client()?.watch(request);
+        let (mut has_started, mut is_cut_off) = (false, false);
+        while let Some(item) = watch.next().await {
+            match item {
+                Ok(response) => {
+                    (has_started, is_cut_off) = (true, false);
+                    let record = Record::from(&response.policy.unwrap_or_default());
+                    let change = Change { record, changes: response.changes };
+                    let text = match format {
+                        Format::Text => change.text(),
+                        Format::Json => serde_json::to_string(&change)? + "\n",
+                    };
+                    if output::print_while_read(&text)?.is_break() {
+                        break;
+                    }
+                }
+                Err(error @ Error::VersionsMissed { .. }) => output::warning(error),
+                // At the start, a coordinator that does not answer is likelier a wrong address.
+                Err(error) if error.is_transient() && has_started => {
+                    if !std::mem::replace(&mut is_cut_off, true) {
+                        output::warning(format_args!("{error}; trying again"));
+                    }
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Change {
+    fn text(&self) -> String {
+        let Record { version, time, author, source, note } = &self.record;
+        let mut headline = format!("Version {version}");
+        let time = time.as_deref().unwrap_or_default();
+        for (lead, part) in [(" at ", time), (" by ", author), (" from ", source), (": ", note)] {
+            if !part.is_empty() {
+                headline.extend([lead, part]);
+            }
+        }
+        format!("{}\n{}", escape(&headline), output::indented(&self.changes))
+    }
+}
