@@ -6,7 +6,9 @@ use std::fmt;
 use serde::Serialize;
 
 /// More errors or warnings than this help nobody, and would not fit in an event or a gRPC status.
-const MAX_PROBLEMS: usize = 100;
+const MAX_LISTED: usize = 100;
+/// A suggestion is costly to find, so reading stops after this many errors and warnings together.
+const MAX_FOUND: usize = 1000;
 
 /// An error or a warning.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -70,21 +72,33 @@ pub(crate) struct Report {
 
 impl Report {
     pub fn error(&self, problem: Problem) {
-        self.errors.borrow_mut().add(problem);
+        if !self.is_overwhelmed() {
+            self.errors.borrow_mut().add(problem);
+        }
     }
 
     pub fn warn(&self, problem: Problem) {
-        self.warnings.borrow_mut().add(problem);
+        if !self.is_overwhelmed() {
+            self.warnings.borrow_mut().add(problem);
+        }
     }
 
     pub fn error_count(&self) -> usize {
-        let errors = self.errors.borrow();
-        errors.kept.len() + errors.dropped
+        self.errors.borrow().count()
+    }
+
+    /// Once this is so, every value reads as absent and the document is refused.
+    pub fn is_overwhelmed(&self) -> bool {
+        self.error_count() + self.warnings.borrow().count() >= MAX_FOUND
     }
 
     /// The warnings, if there was no error.
     pub fn finish(self) -> Result<Vec<Problem>, Problems> {
-        let errors = self.errors.into_inner().into_sorted();
+        let is_overwhelmed = self.is_overwhelmed();
+        let mut errors = self.errors.into_inner().into_sorted();
+        if is_overwhelmed {
+            errors.push(Problem::at_line(None, format!("gave up after {MAX_FOUND} problems")));
+        }
         let warnings = self.warnings.into_inner().into_sorted();
         if errors.is_empty() { Ok(warnings) } else { Err(Problems { errors, warnings }) }
     }
@@ -97,8 +111,12 @@ struct Tally {
 }
 
 impl Tally {
+    fn count(&self) -> usize {
+        self.kept.len() + self.dropped
+    }
+
     fn add(&mut self, problem: Problem) {
-        if self.kept.len() == MAX_PROBLEMS {
+        if self.kept.len() == MAX_LISTED {
             self.dropped += 1;
         } else if !self.kept.contains(&problem) {
             self.kept.push(problem);

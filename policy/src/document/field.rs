@@ -72,7 +72,7 @@ impl<'a> Field<'a> {
             return self.mismatch("a map");
         }
         let mut seen = vec![false; known.len()];
-        for entry in self.entries() {
+        for entry in self.entries().iter().take_while(|_| !self.report.is_overwhelmed()) {
             let (message, consequence) = match known.iter().position(|key| self.is_key(entry, key))
             {
                 Some(index) if !std::mem::replace(&mut seen[index], true) => continue,

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Tag};
+use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, Tag};
 
 use super::{Entry, Node, Style, Value};
 use crate::Problem;
@@ -87,7 +87,16 @@ impl Loader {
         for event in Parser::new_from_str(text) {
             let (event, span) = event.map_err(|error| {
                 let line = outer_line(error.marker().line());
-                Problem::at_line(Some(line), format!("invalid YAML: {}", error.info()))
+                // The parser looks ahead through brackets, and so can reach its own limit first.
+                if matches!(error.kind(), ErrorKind::RecursionLimitExceeded) {
+                    return Problem::at_line(Some(line), too_deep());
+                }
+                // Text copied from a web page has these, and nobody can see them.
+                let culprit = text.lines().position(|line| line.contains('\u{a0}'));
+                let hint =
+                    culprit.map(|at| format!("; line {} has a no-break space", outer_line(at + 1)));
+                let message = format!("invalid YAML: {}{}", error.info(), hint.unwrap_or_default());
+                Problem::at_line(Some(line), message)
             })?;
             let line = outer_line(span.start.line());
             self.take(event, line, &mut tree).map_err(|why| Problem::at_line(Some(line), why))?;
@@ -180,10 +189,11 @@ impl Tree {
 }
 
 fn check_depth(depth: usize) -> Result<(), String> {
-    if depth > MAX_DEPTH {
-        return Err(format!("the document is nested more than {MAX_DEPTH} levels deep"));
-    }
-    Ok(())
+    if depth > MAX_DEPTH { Err(too_deep()) } else { Ok(()) }
+}
+
+fn too_deep() -> String {
+    format!("the document is nested more than {MAX_DEPTH} levels deep")
 }
 
 /// The YAML parser reads JSON too, but would turn some broken JSON into something else.

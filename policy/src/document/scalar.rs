@@ -98,7 +98,8 @@ impl<'a> Field<'a> {
     }
 
     fn scalar(&self, expected: &str) -> Option<(&'a str, Style)> {
-        let Value::Scalar { text, style } = &self.node?.value else {
+        let node = self.node.filter(|_| !self.report().is_overwhelmed())?;
+        let Value::Scalar { text, style } = &node.value else {
             self.mismatch(expected);
             return None;
         };

@@ -8,11 +8,19 @@ use crate::extender::resources_ignored_by_scheduler;
 use crate::selector::is_extended_resource;
 use crate::{Dialect, Extender, ExtenderTls, ManagedResource, Name, Pem, Policy};
 
+/// Each extender is a call for every pod, and each ignored resource is copied into every profile.
+const MAX_EXTENDERS: usize = 64;
+const MAX_MANAGED_RESOURCES: usize = 256;
+
 /// Sets a policy's extenders. Its profiles must have been read.
 pub fn read(list: &Field, dialect: Dialect, policy: &mut Policy) {
+    let items = list.items();
+    if items.len() > MAX_EXTENDERS {
+        return list.error(format!("more than {MAX_EXTENDERS} extenders"));
+    }
     let mut managed = HashSet::new();
     let mut has_binder = false;
-    for item in list.items() {
+    for item in items {
         let is_legacy = dialect < Dialect::V1Beta1;
         let item = if is_legacy { item.with_rules(KeyRules::AnyCase) } else { item };
         let extender = extender(&item, is_legacy, &mut managed);
@@ -22,6 +30,9 @@ pub fn read(list: &Field, dialect: Dialect, policy: &mut Policy) {
         policy.extenders.push(extender);
     }
 
+    if managed.len() > MAX_MANAGED_RESOURCES {
+        return list.error(format!("more than {MAX_MANAGED_RESOURCES} managed resources"));
+    }
     let ignored = resources_ignored_by_scheduler(&policy.extenders);
     if ignored.is_empty() {
         return;

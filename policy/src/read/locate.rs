@@ -107,6 +107,7 @@ impl Found {
         match node.text_at("kind") {
             Some(CONFIGURATION_KIND) => self.configurations.push(candidate()),
             _ if is_policy(node) => self.policies.push(candidate()),
+            kind if is_misnamed_configuration(node) => return Err(wrong_kind(node, kind)),
             Some("ConfigMap") if holder.is_none() => self.visit_config_map(node, loader)?,
             Some("List" | "ConfigMapList") => {
                 if let Some(Value::List(items)) = node.get("items").map(|items| &items.value) {
@@ -174,8 +175,33 @@ fn is_policy(node: &Node) -> bool {
         }
 }
 
+/// Passing over such a document would leave a Policy beside it to be read without its settings.
+fn is_misnamed_configuration(node: &Node) -> bool {
+    let kind = node.text_at("kind").unwrap_or_default().to_lowercase();
+    match node.text_at("apiVersion").and_then(|version| version.split('/').next()) {
+        Some("kubescheduler.config.k8s.io") => true,
+        // The kubelet and kube-proxy shared this group.
+        Some("componentconfig") => !kind.contains("kubelet") && !kind.contains("proxy"),
+        _ => false,
+    }
+}
+
+fn wrong_kind(node: &Node, kind: Option<&str>) -> Problem {
+    let found = kind.map_or_else(|| "missing".to_owned(), quoted);
+    let line = node.get("kind").map_or(node.line, |kind| kind.line);
+    let message = format!("must be {CONFIGURATION_KIND} under this apiVersion, not {found}");
+    Problem { line: Some(line), path: "kind".into(), message }
+}
+
 /// Keeps unrelated ConfigMap values, which need not be YAML at all, from being parsed.
 fn may_be_configuration(text: &str) -> bool {
-    let marks = [CONFIGURATION_KIND, POLICY_KIND, "predicates", "priorities"];
+    let marks = [
+        CONFIGURATION_KIND,
+        POLICY_KIND,
+        "kubescheduler",
+        "componentconfig",
+        "predicates",
+        "priorities",
+    ];
     text.split(|character: char| !character.is_alphanumeric()).any(|word| marks.contains(&word))
 }

@@ -82,7 +82,10 @@ extenders:
 #[test]
 fn bad_extenders_are_refused() {
     let managing = "{managedResources: [{name: a.io/b}]}";
+    let many: String = (0..257).map(|index| format!("{{name: a.io/r{index}}},")).collect();
     assert_errors(&[
+        (v1(&format!("extenders: [{}]", "{},".repeat(65))), "more than 64 extenders"),
+        (extender(&format!("managedResources: [{many}]")), "more than 256 managed"),
         (extender("prioritizeVerb: p"), "weight: required"),
         (extender("prioritizeVerb: p, weight: 0"), "must be from 1"),
         (extender("enableHttps: true"), "did you mean \"enableHTTPS\"?"),

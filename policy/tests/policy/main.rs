@@ -10,6 +10,7 @@ mod legacy;
 mod merging;
 mod mutation;
 mod packaging;
+mod placing;
 mod presets;
 mod printing;
 mod settings;

@@ -69,7 +69,8 @@ fn lists_merge_in_upstream_order() {
         (
             "a star at multiPoint",
             format!(
-                "multiPoint: {{enabled: [{{name: PrioritySort}}, {{name: DefaultBinder}}, {first}], disabled: [{{name: '*'}}]}}"
+                "multiPoint: {{enabled: [{{name: PrioritySort}}, {{name: DefaultBinder}}, {first}], \
+                 disabled: [{{name: '*'}}]}}"
             ),
             "DynamicResources",
         ),

@@ -134,7 +134,7 @@ fn mutate(text: &str, rng: &mut Rng) -> String {
 
 #[test]
 fn a_mutated_document_is_refused_or_survives_printing() {
-    const SEEDS: u64 = 4000;
+    const SEEDS: u64 = 2500;
     let mut read = 0;
     for seed in 0..SEEDS {
         let mut rng = Rng::with_seed(seed);

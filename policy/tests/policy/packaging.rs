@@ -92,7 +92,8 @@ fn algorithm_source_finds_a_policy_in_the_same_text() {
             "file: {path: /etc/p.yaml}",
             format!("{decoy}---\n{}", config_map("c", "p.yaml", &policy)),
         ),
-        ("file: {path: /etc/any}", policy),
+        ("file: {path: /etc/any}", policy.clone()),
+        ("configMap: {name: any}", policy),
     ];
     for (source, rest) in cases {
         let parsed = accepted(&format!("{}---\n{rest}", pointing_to(source)));
@@ -126,7 +127,16 @@ fn a_text_without_exactly_one_configuration_is_refused() {
         (String::new(), "empty"),
         ("# Nothing yet\n---\n".to_owned(), "empty"),
         (SERVICE.to_owned(), "line 2: kind: no KubeSchedulerConfiguration"),
-        (v1("").replace("Configuration", "Config"), "did you mean \"KubeSchedulerConfiguration\"?"),
+        ("kind: KubeSchedulerConfig".to_owned(), "did you mean \"KubeSchedulerConfiguration\"?"),
+        (
+            format!(
+                "{}---\n{}",
+                config_map("c", "a", &v1("").replace("Configuration", "")),
+                legacy("")
+            ),
+            "line 7: kind: must be KubeSchedulerConfiguration",
+        ),
+        (v1("").replace("kind: ", "kind:\u{a0}") + "profiles: []", "line 2 has a no-break space"),
         ("profiles: []".to_owned(), "`kind` is missing"),
         (format!("{}---\n{}", v1(""), v1("")), "at lines 1, 5"),
         (v1("profiles: [\n"), "invalid YAML"),
@@ -145,10 +155,15 @@ fn a_text_past_a_limit_is_refused() {
     assert_errors(&[
         (v1(&"#".repeat(MAX_DOCUMENT_BYTES)), "larger than 1048576 bytes"),
         ("[".repeat(100) + &"]".repeat(100), "64 levels"),
+        ("[".repeat(100_000), "64 levels"),
         ("- ".repeat(100_000), "64 levels"),
         (tower("x", 100, 1), "64 levels"),
         (tower("x", 1, 1001), "1000 aliases"),
         (tower("x", 9, 9), "100000 values"),
+        (
+            with_plugins("v1", &format!("bind: {{disabled: [{}]}}", "{name: X},".repeat(2000))),
+            "1000 problems",
+        ),
         (tower(&"x".repeat(100_000), 1, 50), "4194304 bytes"),
         (config_map("c", "policy.cfg", &tower("x", 9, 9)), "100000 values"),
     ]);

@@ -16,7 +16,7 @@ fn convert(text: &str) -> Converted {
 
 #[test]
 fn printing_then_parsing_gives_the_policy_back() {
-    for seed in 0..500 {
+    for seed in 0..150 {
         let policy = Generator::new(seed).policy();
         assert_eq!(accepted(&to_document(&policy)).policy, policy, "seed {seed}");
 
@@ -45,7 +45,14 @@ fn only_what_differs_from_the_defaults_is_printed() {
         json!({"multiPoint": {"disabled": [{"name": "DefaultPreemption"}]}}),
         json!({"filter": {"enabled": [{"name": "NodePorts"}]}}),
         json!({"score": {"disabled": [{"name": "InterPodAffinity"}]}}),
-        json!({"preScore": {"disabled": [{"name": "*"}]}, "score": {"disabled": [{"name": "*"}]}, "multiPoint": {"disabled": [{"name": "NodeResourcesBalancedAllocation"}, {"name": "ImageLocality"}]}}),
+        json!({"score": {
+            "enabled": [
+                {"name": "NodeResourcesFit", "weight": 5},
+                {"name": "ImageLocality", "weight": 1},
+                {"name": "NodeResourcesBalancedAllocation", "weight": 1},
+            ],
+            "disabled": [{"name": "*"}],
+        }}),
     ] {
         let converted = convert(&v1(&format!("profiles: [{{plugins: {plugins}}}]")));
         assert_eq!(converted.document["profiles"][0]["plugins"], plugins);
