@@ -50,5 +50,12 @@ pub fn refuse(document_name: &str, errors: &[Problem], warnings: &[Problem]) -> 
         output::remark(error.located(document_name));
     }
     warn(document_name, warnings);
-    anyhow!("{document_name} is not a valid policy")
+    // Warnings may have pushed the errors out of sight.
+    let first_line = errors.iter().find_map(|error| error.line);
+    let pointer = first_line.map(|line| format!("; the first error is at line {line}"));
+    anyhow!(
+        "{} is not a valid policy{}",
+        output::escape(document_name),
+        pointer.unwrap_or_default()
+    )
 }
