@@ -1,0 +1,262 @@
+//! The thread that runs the core: it feeds it inputs, and carries out its effects.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Instant;
+
+use berth_cluster::{Change, Writer, Written};
+use berth_consensus::{Event, Log};
+use berth_proto::{LeaderMessage, PolicyChange};
+use bytes::Bytes;
+use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::time::MissedTickBehavior;
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+
+use crate::ledger::{Policies, Verdict};
+use crate::scheduler::{Effect, Fatal, Input, LinkId, Progress, Scheduler, TICK};
+
+/// Senders wait when it is full, which slows workers and callers down.
+const INBOX: usize = 256;
+
+pub type Outbox = mpsc::Sender<Result<LeaderMessage, Status>>;
+/// Each attached worker's name, and the policy version that it has confirmed.
+pub type Acknowledgements = Vec<(String, u64)>;
+
+enum Message {
+    Input(Input),
+    Attach { link: LinkId, name: String, outbox: Outbox },
+    Change(Box<PolicyChange>, oneshot::Sender<Option<Verdict>>),
+    Inspect(Box<dyn FnOnce(&Scheduler) + Send>),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the coordinator is stopping")]
+pub struct Stopped;
+
+/// How tasks reach the core.
+#[derive(Clone)]
+pub struct Handle {
+    inbox: mpsc::Sender<Message>,
+    pub progress: watch::Receiver<Progress>,
+    pub policies: watch::Receiver<Arc<Policies>>,
+    pub acknowledgements: watch::Receiver<Acknowledgements>,
+}
+
+impl Handle {
+    pub async fn send(&self, input: Input) -> Result<(), Stopped> {
+        self.post(Message::Input(input)).await
+    }
+
+    pub async fn attach(&self, link: LinkId, name: String, outbox: Outbox) -> Result<(), Stopped> {
+        self.post(Message::Attach { link, name, outbox }).await
+    }
+
+    /// The receiver yields `None` if this member does not lead, and closes if the outcome is unknown.
+    pub async fn change(
+        &self,
+        change: PolicyChange,
+    ) -> Result<oneshot::Receiver<Option<Verdict>>, Stopped> {
+        let (answer, verdict) = oneshot::channel();
+        self.post(Message::Change(Box::new(change), answer)).await.map(|()| verdict)
+    }
+
+    pub async fn inspect<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&Scheduler) -> T + Send + 'static,
+    ) -> Result<T, Stopped> {
+        let (answer, seen) = oneshot::channel();
+        self.post(Message::Inspect(Box::new(|core| drop(answer.send(look(core)))))).await?;
+        seen.await.map_err(|_| Stopped)
+    }
+
+    pub async fn wait_for(
+        &self,
+        is_reached: impl FnMut(&Progress) -> bool,
+    ) -> Result<Progress, Stopped> {
+        self.progress
+            .clone()
+            .wait_for(is_reached)
+            .await
+            .map(|progress| *progress)
+            .map_err(|_| Stopped)
+    }
+
+    pub fn policies(&self) -> Arc<Policies> {
+        self.policies.borrow().clone()
+    }
+
+    async fn post(&self, message: Message) -> Result<(), Stopped> {
+        self.inbox.send(message).await.map_err(|_| Stopped)
+    }
+}
+
+/// The core's links to the log and the cluster.
+pub struct Ports {
+    pub log: Log,
+    pub log_events: mpsc::Receiver<Event>,
+    pub changes: mpsc::Receiver<Vec<Change>>,
+    pub relist_pods: Arc<Notify>,
+    pub writer: Arc<Writer>,
+    pub written: mpsc::Receiver<Vec<Written>>,
+}
+
+pub struct Driver {
+    core: Scheduler,
+    ports: Ports,
+    inbox: mpsc::Receiver<Message>,
+    outboxes: HashMap<LinkId, Outbox>,
+    /// Those that the log had no room for. The core's window on open placements bounds them.
+    proposals: VecDeque<(u64, Bytes)>,
+    calls: HashMap<u64, oneshot::Sender<Option<Verdict>>>,
+    last_call: u64,
+    progress: watch::Sender<Progress>,
+    policies: watch::Sender<Arc<Policies>>,
+    acknowledgements: watch::Sender<Acknowledgements>,
+}
+
+impl Driver {
+    pub fn new(core: Scheduler, ports: Ports) -> (Self, Handle) {
+        let (sender, inbox) = mpsc::channel(INBOX);
+        let driver = Self {
+            core,
+            ports,
+            inbox,
+            outboxes: HashMap::new(),
+            proposals: VecDeque::new(),
+            calls: HashMap::new(),
+            last_call: 0,
+            progress: watch::Sender::default(),
+            policies: watch::Sender::default(),
+            acknowledgements: watch::Sender::default(),
+        };
+        let handle = Handle {
+            inbox: sender,
+            progress: driver.progress.subscribe(),
+            policies: driver.policies.subscribe(),
+            acknowledgements: driver.acknowledgements.subscribe(),
+        };
+        (driver, handle)
+    }
+
+    /// Deciding takes whole milliseconds, so run this on a thread of its own. It returns with the
+    /// data folder released.
+    pub async fn run(mut self, stop: CancellationToken) -> Result<(), Fatal> {
+        let result = stop.run_until_cancelled(self.serve()).await;
+        self.ports.log.stop();
+        result.unwrap_or(Ok(()))
+    }
+
+    async fn serve(&mut self) -> Result<(), Fatal> {
+        let mut ticks = tokio::time::interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let input = tokio::select! {
+                Some(message) = self.inbox.recv() => self.open(message),
+                event = self.ports.log_events.recv() => Some(Input::Log(event.ok_or(berth_consensus::Error::Stopped)?)),
+                Some(changes) = self.ports.changes.recv(), if self.core.wants_cluster_changes() => Some(Input::Cluster(changes)),
+                Some(results) = self.ports.written.recv() => Some(Input::Written(results)),
+                _ = ticks.tick() => Some(Input::Tick),
+            };
+            let Some(input) = input else { continue };
+            self.core.handle(input, Instant::now())?;
+            for effect in self.core.advance(Instant::now()) {
+                self.perform(effect)?;
+            }
+            self.propose()?;
+            self.publish();
+        }
+    }
+
+    fn open(&mut self, message: Message) -> Option<Input> {
+        match message {
+            Message::Input(input) => Some(input),
+            Message::Attach { link, name, outbox } => {
+                self.outboxes.insert(link, outbox);
+                Some(Input::WorkerJoined { link, name })
+            }
+            Message::Change(mut change, answer) => {
+                self.last_call += 1;
+                change.request = self.last_call;
+                self.calls.insert(self.last_call, answer);
+                Some(Input::ChangePolicy(change))
+            }
+            Message::Inspect(look) => {
+                look(&self.core);
+                None
+            }
+        }
+    }
+
+    fn perform(&mut self, effect: Effect) -> Result<(), Fatal> {
+        match effect {
+            Effect::Propose { term, command } => self.proposals.push_back((term, command)),
+            Effect::SaveSnapshot { index, state } => {
+                accept_stop(self.ports.log.save_snapshot(index, state))?
+            }
+            Effect::Send(link, message) => {
+                // A shard that has missed a message is useless, so the stream ends there.
+                if self
+                    .outboxes
+                    .get(&link)
+                    .is_some_and(|outbox| outbox.try_send(Ok(message)).is_err())
+                {
+                    self.outboxes.remove(&link);
+                    self.core.handle(Input::WorkerLeft(link), Instant::now())?;
+                }
+            }
+            Effect::Disconnect(link, reason) => {
+                if let Some(outbox) = self.outboxes.remove(&link) {
+                    let _ = outbox.try_send(Err(Status::aborted(reason)));
+                }
+            }
+            Effect::Write(writes) => self.ports.writer.submit(writes),
+            Effect::RelistPods => self.ports.relist_pods.notify_one(),
+            Effect::PoliciesChanged => {
+                drop(self.policies.send_replace(Arc::new(self.core.policies().clone())))
+            }
+            Effect::Answer { request, verdict } => {
+                drop(self.calls.remove(&request).map(|call| call.send(verdict)))
+            }
+            Effect::SteppedDown => {
+                self.ports.writer.cancel_queued();
+                self.proposals.clear();
+                self.calls.clear();
+            }
+        }
+        Ok(())
+    }
+
+    fn propose(&mut self) -> Result<(), Fatal> {
+        while let Some((term, command)) = self.proposals.front() {
+            match self.ports.log.propose(*term, command.clone()) {
+                Err(berth_consensus::Error::Full) => break,
+                result => accept_stop(result)?,
+            }
+            self.proposals.pop_front();
+        }
+        Ok(())
+    }
+
+    fn publish(&self) {
+        let progress = self.core.progress();
+        self.progress.send_if_modified(|old| std::mem::replace(old, progress) != progress);
+        self.acknowledgements.send_if_modified(|old| {
+            let new = self.core.acknowledgements();
+            let has_changed =
+                !new.clone().eq(old.iter().map(|(name, version)| (&name[..], *version)));
+            if has_changed {
+                *old = new.map(|(name, version)| (name.to_owned(), version)).collect();
+            }
+            has_changed
+        });
+    }
+}
+
+/// A log that has stopped says why in its last event, which is the better error.
+fn accept_stop(result: Result<(), berth_consensus::Error>) -> Result<(), Fatal> {
+    match result {
+        Ok(()) | Err(berth_consensus::Error::Stopped) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}

@@ -1,0 +1,213 @@
+//! The one way in which the policy changes, for calls and for sources alike: read, check, commit.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use berth_policy::{
+    DEFAULT_SCHEDULER_NAME, Name, ParseOptions, Parsed, Policy, Problems, RenameError,
+};
+use berth_proto::{Hold, PolicyChange, PolicyVersion, Sighting};
+use tokio::time::Instant;
+
+use crate::coexistence::{DefaultScheduler, Objection};
+use crate::driver::{Handle, Stopped};
+use crate::ledger::{Verdict, Version, resolve};
+
+#[derive(Debug, thiserror::Error)]
+pub enum EditError {
+    #[error("{0}")]
+    Document(#[from] Problems),
+    #[error("{0}")]
+    Invalid(String),
+    #[error("version {wanted} is not in the history, which holds {oldest} to {active}")]
+    NoSuchVersion { wanted: u64, oldest: u64, active: u64 },
+    #[error("the active version is {active}, not {expected}")]
+    Stale { expected: u64, active: u64 },
+    #[error(
+        "this drops the profile {profile:?}, which {pods} pod(s) still name; nothing would schedule them or \
+         their replacements; to go on, use `berth config apply --force`"
+    )]
+    DropsProfile { profile: Name, pods: usize },
+    #[error(transparent)]
+    DefaultScheduler(#[from] Objection),
+    #[error("a hold is in force; `berth config release` ends it")]
+    Held,
+    #[error("the coordinator is not ready: {0}")]
+    Unavailable(&'static str),
+    #[error("the change was not confirmed in time, and may or may not have been committed")]
+    Uncertain,
+}
+
+impl From<Stopped> for EditError {
+    fn from(_: Stopped) -> Self {
+        Self::Unavailable("it is stopping")
+    }
+}
+
+impl From<RenameError> for EditError {
+    fn from(error: RenameError) -> Self {
+        Self::Invalid(format!("--scheduler-name: {error}"))
+    }
+}
+
+/// A version to be.
+pub struct Draft {
+    pub policy: Policy,
+    pub document: String,
+    pub source: String,
+}
+
+#[derive(Default)]
+pub struct Terms {
+    pub author: String,
+    pub note: String,
+    pub expected_version: Option<u64>,
+    pub force: bool,
+    pub hold: Option<Duration>,
+    pub sighting: Option<Sighting>,
+}
+
+pub struct Committed {
+    pub before: Option<Arc<Version>>,
+    pub after: Option<Arc<Version>>,
+}
+
+pub struct Editor {
+    pub core: Handle,
+    /// `--scheduler-name`, which applies to every version.
+    pub scheduler_name: Option<Name>,
+    pub default_scheduler: DefaultScheduler,
+}
+
+impl Editor {
+    /// A nameless profile keeps the running name, so that an edit strands no pod.
+    pub fn parse_options(&self) -> ParseOptions {
+        let policies = self.core.policies();
+        let running = policies.active().map(|version| &version.policy).and_then(|policy| {
+            policy.profiles.get(policy.profile_index(DEFAULT_SCHEDULER_NAME).unwrap_or(0))
+        });
+        ParseOptions {
+            scheduler_name: self.scheduler_name.clone(),
+            nameless_profile: running.map(|profile| profile.scheduler_name.clone()),
+        }
+    }
+
+    /// Parses off the runtime's threads: a document at the size limit takes a while.
+    pub async fn parse(document: &str, options: ParseOptions) -> Result<Parsed, EditError> {
+        let document = document.to_owned();
+        let parsing = tokio::task::spawn_blocking(move || berth_policy::parse(&document, &options));
+        let parsed = parsing.await.map_err(|_| Stopped)??;
+        match &parsed.settings.policy_source {
+            None => Ok(parsed),
+            Some(source) => Err(EditError::Invalid(format!(
+                "the document only points to a Policy, in {source}; give that Policy itself"
+            ))),
+        }
+    }
+
+    /// An earlier version's content, under the present `--scheduler-name`.
+    pub fn reissue(&self, version: &Version, source: String) -> Result<Draft, EditError> {
+        let mut policy = version.policy.clone();
+        if let Some(name) = &self.scheduler_name {
+            policy.rename_profile(name)?;
+        }
+        Ok(Draft { policy, document: version.record.document.clone(), source })
+    }
+
+    /// Whether a valid policy is safe to run here.
+    pub async fn check(&self, policy: &Policy, force: bool) -> Result<(), EditError> {
+        let active = self.core.policies().active().cloned();
+        let running = active.as_ref().map(|version| &version.policy);
+        // Once the name is in the policy, the Lease is watched, and must not block other changes.
+        if running.is_none_or(|running| running.profile_index(DEFAULT_SCHEDULER_NAME).is_none()) {
+            self.default_scheduler.check(policy).await?;
+        }
+        let names =
+            running.into_iter().flat_map(|running| &running.profiles).map(|it| &it.scheduler_name);
+        for profile in names.filter(|name| !force && policy.profile_index(name).is_none()) {
+            let name = profile.clone();
+            match self
+                .core
+                .inspect(move |core| (core.progress().is_synced, core.pods_naming(&name)))
+                .await?
+            {
+                (false, _) => {
+                    return Err(EditError::Unavailable(
+                        "it has not listed the pods, which a dropped profile may have",
+                    ));
+                }
+                (true, 0) => {}
+                (true, pods) => {
+                    return Err(EditError::DropsProfile { profile: profile.clone(), pods });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// With no draft, only the hold or the sighting is committed.
+    pub async fn commit(
+        &self,
+        draft: Option<Draft>,
+        terms: Terms,
+        deadline: Instant,
+    ) -> Result<Committed, EditError> {
+        if let Some(draft) = &draft {
+            let checked =
+                tokio::time::timeout_at(deadline, self.check(&draft.policy, terms.force)).await;
+            checked.map_err(|_| EditError::Unavailable("its checks did not finish in time"))??;
+        }
+        let now = SystemTime::now();
+        let change = PolicyChange {
+            request: 0,
+            time: Some(now.into()),
+            hold: terms.hold.map(|hold| Hold {
+                until: Some((now + hold).into()),
+                author: terms.author.clone(),
+            }),
+            policy: draft.map(|Draft { policy, document, source }| PolicyVersion {
+                resolved: resolve(&policy),
+                document,
+                source,
+                author: terms.author,
+                note: terms.note,
+                ..PolicyVersion::default()
+            }),
+            expected_version: terms.expected_version,
+            sighting: terms.sighting,
+        };
+        let verdict = tokio::time::timeout_at(deadline, self.core.change(change).await?).await;
+        match verdict.ok().and_then(Result::ok).ok_or(EditError::Uncertain)? {
+            None => Err(EditError::Unavailable("it is not the leader")),
+            Some(Verdict::Held) => Err(EditError::Held),
+            Some(Verdict::Stale { active }) => {
+                Err(EditError::Stale { expected: terms.expected_version.unwrap_or(0), active })
+            }
+            Some(Verdict::Accepted { before, after }) => {
+                if let Some(new) = after
+                    .as_ref()
+                    .filter(|new| before.as_ref().is_none_or(|old| old.number() != new.number()))
+                {
+                    let PolicyVersion { version, source, author, .. } = &new.record;
+                    tracing::info!(version, source, author, "the policy has changed");
+                }
+                Ok(Committed { before, after })
+            }
+        }
+    }
+
+    /// Waits for the workers that are attached now, and names those that have not confirmed the
+    /// version by the deadline or have left without doing so.
+    pub async fn unacknowledged(&self, version: u64, deadline: Instant) -> Vec<String> {
+        let mut workers = self.core.acknowledgements.clone();
+        let mut awaited: Vec<_> = workers.borrow().iter().map(|(name, _)| name.clone()).collect();
+        let is_over = workers.wait_for(|workers| {
+            awaited.retain(|name| {
+                !workers.iter().any(|worker| worker.0 == *name && worker.1 >= version)
+            });
+            !workers.iter().any(|worker| awaited.contains(&worker.0))
+        });
+        drop(tokio::time::timeout_at(deadline, is_over).await);
+        awaited
+    }
+}

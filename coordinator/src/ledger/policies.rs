@@ -1,0 +1,255 @@
+//! The policy's versions, the hold, and what each member last saw in its sources.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use berth_policy::Policy;
+use berth_proto::{Hold, LedgerSnapshot, PolicyChange, PolicyVersion, Sighting};
+use prost::Message;
+use prost_types::Timestamp;
+
+use super::Unreadable;
+
+/// The oldest versions are dropped past either limit.
+const MAX_VERSIONS: usize = 256;
+const MAX_HISTORY_BYTES: usize = 32 << 20;
+
+#[derive(Debug)]
+pub struct Version {
+    pub record: PolicyVersion,
+    pub policy: Policy,
+}
+
+impl Version {
+    pub fn number(&self) -> u64 {
+        self.record.version
+    }
+
+    /// The record as it may leave the coordinator. A document that holds an extender's private key
+    /// is replaced by an equivalent one without it.
+    pub fn without_secrets(&self) -> PolicyVersion {
+        let mut policy = self.policy.clone();
+        let keys = policy.extenders.iter_mut().filter_map(|extender| extender.tls.key_data.take());
+        if keys.count() == 0 {
+            return self.record.clone();
+        }
+        PolicyVersion {
+            document: berth_policy::to_document(&policy),
+            resolved: resolve(&policy),
+            ..self.record.clone()
+        }
+    }
+
+    fn read(record: PolicyVersion) -> Result<Arc<Self>, Unreadable> {
+        Ok(Arc::new(Self {
+            policy: serde_json::from_str(&record.resolved).map_err(Unreadable::from)?,
+            record,
+        }))
+    }
+}
+
+/// A policy as [`PolicyVersion::resolved`] holds it.
+pub fn resolve(policy: &Policy) -> String {
+    serde_json::to_string(policy).expect("a policy has only string keys")
+}
+
+#[derive(Clone, Debug)]
+pub enum Verdict {
+    /// The active version before and after. They are one if the policy is unchanged.
+    Accepted { before: Option<Arc<Version>>, after: Option<Arc<Version>> },
+    /// The expected version is not the active one.
+    Stale { active: u64 },
+    /// A source proposed during a hold. It may try again afterwards.
+    Held,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Policies {
+    /// Oldest first.
+    versions: VecDeque<Arc<Version>>,
+    hold: Option<Hold>,
+    seen: BTreeMap<(u64, String), u64>,
+    proposed: BTreeMap<String, u64>,
+}
+
+impl Policies {
+    pub fn active(&self) -> Option<&Arc<Version>> {
+        self.versions.back()
+    }
+
+    pub fn active_number(&self) -> u64 {
+        self.active().map_or(0, |version| version.number())
+    }
+
+    pub fn get(&self, number: u64) -> Option<&Arc<Version>> {
+        self.versions.get(number.checked_sub(self.versions.front()?.number())?.try_into().ok()?)
+    }
+
+    /// Oldest first.
+    pub fn versions(&self) -> impl DoubleEndedIterator<Item = &Arc<Version>> {
+        self.versions.iter()
+    }
+
+    pub fn hold_at(&self, time: Timestamp) -> Option<&Hold> {
+        let order = |time: Timestamp| (time.seconds, time.nanos);
+        self.hold.as_ref().filter(|hold| hold.until.is_some_and(|until| order(until) > order(time)))
+    }
+
+    pub fn has_seen(&self, sighting: &Sighting) -> bool {
+        self.seen.get(&(sighting.member, sighting.source.clone())) == Some(&sighting.hash)
+    }
+
+    /// A source proposes when its content changes, and only then. A joining member's first look is
+    /// no change, and neither is a late look at content that another member has already proposed.
+    pub fn is_news(&self, sighting: &Sighting) -> bool {
+        let is_joining = !self.seen.keys().any(|(member, _)| *member == sighting.member);
+        self.versions.is_empty()
+            || !(is_joining
+                || self.has_seen(sighting)
+                || self.proposed.get(&sighting.source) == Some(&sighting.hash))
+    }
+
+    pub(super) fn apply(&mut self, change: PolicyChange) -> Result<Verdict, Unreadable> {
+        let before = self.active().cloned();
+        let is_stale =
+            change.expected_version.is_some_and(|expected| expected != self.active_number());
+        let mut policy = change.policy;
+        if let Some(sighting) = change.sighting {
+            if !self.is_news(&sighting) {
+                policy = None;
+            } else if !is_stale && self.hold_at(change.time.unwrap_or_default()).is_some() {
+                return Ok(Verdict::Held);
+            } else {
+                self.proposed.insert(sighting.source.clone(), sighting.hash);
+            }
+            self.seen.insert((sighting.member, sighting.source), sighting.hash);
+        }
+        if is_stale {
+            return Ok(Verdict::Stale { active: self.active_number() });
+        }
+        if let Some(record) = policy {
+            self.push(Version::read(PolicyVersion {
+                version: self.active_number() + 1,
+                time: change.time,
+                ..record
+            })?);
+        }
+        if let Some(hold) = change.hold {
+            self.hold = Some(hold);
+        }
+        Ok(Verdict::Accepted { before, after: self.active().cloned() })
+    }
+
+    fn push(&mut self, version: Arc<Version>) {
+        if self.active().is_some_and(|active| active.policy == version.policy) {
+            return;
+        }
+        self.versions.push_back(version);
+        let bytes = |versions: &VecDeque<Arc<Version>>| {
+            versions.iter().map(|it| it.record.encoded_len()).sum::<usize>()
+        };
+        while self.versions.len() > MAX_VERSIONS || bytes(&self.versions) > MAX_HISTORY_BYTES {
+            self.versions.pop_front();
+        }
+    }
+
+    pub(super) fn save(&self) -> LedgerSnapshot {
+        let sighting = |((member, source), hash): (&(u64, String), &u64)| Sighting {
+            member: *member,
+            source: source.clone(),
+            hash: *hash,
+        };
+        LedgerSnapshot {
+            policies: self.versions.iter().map(|version| version.record.clone()).collect(),
+            hold: self.hold.clone(),
+            sightings: self.seen.iter().map(sighting).collect(),
+            proposed_hashes: self.proposed.clone(),
+            ..LedgerSnapshot::default()
+        }
+    }
+
+    pub(super) fn restore(snapshot: LedgerSnapshot) -> Result<Self, Unreadable> {
+        Ok(Self {
+            versions: snapshot.policies.into_iter().map(Version::read).collect::<Result<_, _>>()?,
+            hold: snapshot.hold,
+            seen: snapshot
+                .sightings
+                .into_iter()
+                .map(|it| ((it.member, it.source), it.hash))
+                .collect(),
+            proposed: snapshot.proposed_hashes,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Policies are told apart by their backoff.
+    fn change(backoff: u64, seconds: i64) -> PolicyChange {
+        let resolved = resolve(&Policy { pod_max_backoff_seconds: backoff, ..Policy::default() });
+        PolicyChange {
+            time: Some(Timestamp { seconds, nanos: 0 }),
+            policy: Some(PolicyVersion { resolved, ..PolicyVersion::default() }),
+            ..PolicyChange::default()
+        }
+    }
+
+    fn from_file(member: u64, backoff: u64, seconds: i64) -> PolicyChange {
+        PolicyChange {
+            sighting: Some(Sighting { member, source: "file".into(), hash: backoff }),
+            ..change(backoff, seconds)
+        }
+    }
+
+    #[test]
+    fn sources_calls_and_holds() {
+        let hold =
+            Some(Hold { until: Some(Timestamp { seconds: 100, nanos: 0 }), ..Hold::default() });
+        let steps = [
+            ("the first file makes a version", from_file(1, 10, 0), (1, 10)),
+            ("a call makes another", change(20, 0), (2, 20)),
+            ("an equal policy makes none", change(20, 0), (2, 20)),
+            ("a restart with the same file undoes nothing", from_file(1, 10, 0), (2, 20)),
+            ("a joining member only records its stale copy", from_file(2, 5, 0), (2, 20)),
+            ("an edit proposes", from_file(1, 30, 0), (3, 30)),
+            (
+                "a stale expectation changes nothing",
+                PolicyChange { expected_version: Some(2), ..change(40, 0) },
+                (3, 30),
+            ),
+            (
+                "a met one does",
+                PolicyChange { expected_version: Some(3), ..change(40, 0) },
+                (4, 40),
+            ),
+            ("a member that sees the edit late undoes nothing", from_file(2, 30, 0), (4, 40)),
+            ("an emergency change", PolicyChange { hold, ..change(50, 0) }, (5, 50)),
+            ("is kept from an edit", from_file(1, 60, 99), (5, 50)),
+            ("until the time is up", from_file(1, 60, 100), (6, 60)),
+        ];
+        let mut policies = Policies::default();
+        for (name, change, want) in steps {
+            policies.apply(change).unwrap();
+            policies = Policies::restore(policies.save()).unwrap();
+            assert_eq!(
+                (
+                    policies.active_number(),
+                    policies.active().unwrap().policy.pod_max_backoff_seconds
+                ),
+                want,
+                "{name}"
+            );
+        }
+    }
+
+    #[test]
+    fn history_is_bounded() {
+        let mut policies = Policies::default();
+        (1..=300).for_each(|backoff| drop(policies.apply(change(backoff, 0)).unwrap()));
+        assert_eq!(policies.versions().count(), MAX_VERSIONS);
+        assert!(policies.get(44).is_none() && policies.get(301).is_none());
+        assert_eq!(policies.get(45).unwrap().policy.pod_max_backoff_seconds, 45);
+    }
+}

@@ -1,0 +1,236 @@
+//! What only the leader does: take over open placements, run rounds, and commit their results.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use berth_cluster::Write;
+use berth_engine::protocol::Survey;
+use berth_engine::{Pace, Round};
+use berth_proto::command::Command;
+use berth_proto::{Batch, Placement, RoundReply, RoundRequest};
+use prost::Message;
+
+use super::mirror::Mirror;
+use super::queue::Ticket;
+use super::workers::{LinkId, Workers};
+use super::{Effect, Settings};
+use crate::ledger::{Ledger, partitions};
+
+/// A round that a live worker leaves unanswered for this many ticks, which is a minute, is given up.
+const MAX_ROUND_TICKS: u32 = 2400;
+
+/// A placement may name a pod that this member's watch has yet to show. Taking that pod for gone
+/// would give its room away while a bind for it can still land.
+#[derive(Clone, Copy, PartialEq)]
+enum Barrier {
+    Ahead,
+    /// The watch may be quiet, or etcd may have been restored to an earlier state. A list begun now
+    /// is at least as new as anything that an earlier leader saw.
+    AwaitingList {
+        lists_before: u64,
+    },
+    Passed,
+}
+
+struct InFlight {
+    id: u64,
+    round: Round,
+    tickets: Vec<Ticket>,
+    replies: BTreeMap<LinkId, Option<Vec<Survey>>>,
+    ticks: u32,
+}
+
+/// The parts of a member that the leader works on.
+pub struct Context<'a> {
+    pub settings: &'a Settings,
+    pub ledger: &'a Ledger,
+    pub mirror: &'a mut Mirror,
+    pub workers: &'a mut Workers,
+    pub effects: &'a mut Vec<Effect>,
+    pub now: Instant,
+}
+
+pub struct Leader {
+    term: u64,
+    barrier: Barrier,
+    /// As the ledger's, but counting what is proposed and not yet applied.
+    last_batch: u64,
+    last_placement: u64,
+    proposed_epoch: u64,
+    pace: Pace,
+    round: Option<InFlight>,
+}
+
+impl Leader {
+    pub fn new(term: u64, ledger: &Ledger, settings: &Settings) -> Self {
+        Self {
+            term,
+            barrier: Barrier::Ahead,
+            last_batch: ledger.last_batch,
+            last_placement: ledger.last_placement,
+            proposed_epoch: ledger.partitions.epoch,
+            pace: Pace::new(settings.max_batch),
+            round: None,
+        }
+    }
+
+    pub fn is_deciding(&self) -> bool {
+        self.round.is_some()
+    }
+
+    pub fn has_caught_up(&self) -> bool {
+        self.barrier == Barrier::Passed
+    }
+
+    pub fn propose(&self, command: Command, effects: &mut Vec<Effect>) {
+        let command = berth_proto::Command { command: Some(command) }.encode_to_vec().into();
+        effects.push(Effect::Propose { term: self.term, command });
+    }
+
+    pub fn rebalance(&mut self, cx: &mut Context) {
+        let map = &cx.ledger.partitions;
+        if self.proposed_epoch == map.epoch
+            && let Some(names) = cx.workers.unlike(map)
+        {
+            let next = partitions::rebalance(map, names);
+            self.proposed_epoch = next.epoch;
+            self.propose(Command::Partitions(next), cx.effects);
+        }
+    }
+
+    /// Once the mirror is as new as the ledger, counts the open placements as made and finishes them.
+    pub fn catch_up(&mut self, cx: &mut Context) {
+        let Mirror { state, pods, position, is_synced, requested_lists } = cx.mirror;
+        match self.barrier {
+            Barrier::Passed => return,
+            _ if !*is_synced => return,
+            _ if *position >= cx.ledger.barrier => {}
+            Barrier::AwaitingList { lists_before } if *requested_lists > lists_before => {}
+            Barrier::AwaitingList { .. } => return,
+            Barrier::Ahead => {
+                self.barrier = Barrier::AwaitingList { lists_before: *requested_lists };
+                return cx.effects.push(Effect::RelistPods);
+            }
+        }
+        self.barrier = Barrier::Passed;
+        cx.ledger.placements.values().for_each(|placement| pods.adopt(state, placement));
+        Self::bind(cx.ledger.placements.values(), cx);
+    }
+
+    /// Only ever for placements that the ledger holds.
+    pub fn bind<'a>(placements: impl Iterator<Item = &'a Placement>, cx: &mut Context) {
+        let binds: Vec<Write> =
+            placements.filter_map(|placement| cx.mirror.pods.binding(placement)).collect();
+        if !binds.is_empty() {
+            cx.effects.push(Effect::Write(binds));
+        }
+    }
+
+    /// Starts a round with this id if there are pods to try, and returns whether it did.
+    pub fn start_round(&mut self, id: u64, crew: &[LinkId], cx: &mut Context) -> bool {
+        let Mirror { state, pods, .. } = cx.mirror;
+        let wanted = pods.advance(state, cx.now).min(self.pace.batch_size());
+        let window = cx.settings.max_open_placements;
+        let room = window.saturating_sub(pods.open_placements());
+        // While binds are the bottleneck, waiting for room keeps batches large and commits few.
+        if wanted == 0 || room < wanted.min(window.div_ceil(4)) {
+            return false;
+        }
+        let Some(profiles) = pods.profiles().cloned() else { return false };
+        let (tickets, batch): (Vec<_>, Vec<_>) =
+            pods.take_batch(wanted.min(room)).into_iter().unzip();
+        if batch.is_empty() {
+            return false;
+        }
+        let round = Round::plan(state, &profiles.framework, batch);
+        cx.workers.send_changes(state, cx.effects);
+        let queries =
+            round.queries().map(|(query, last_pod)| (query, self.pace.depth(last_pod, crew.len())));
+        let request = RoundRequest {
+            round: id,
+            policy_version: profiles.version.number(),
+            epoch: cx.ledger.partitions.epoch,
+            ..berth_wire::encode_queries(queries)
+        };
+        Workers::ask(crew, request, cx.effects);
+        let replies = crew.iter().map(|link| (*link, None)).collect();
+        self.round = Some(InFlight { id, round, tickets, replies, ticks: 0 });
+        true
+    }
+
+    /// Takes a worker's reply, and decides the round if it was the last. An error names the workers
+    /// that can no longer be trusted, and why.
+    pub fn take_reply(
+        &mut self,
+        link: LinkId,
+        reply: RoundReply,
+        cx: &mut Context,
+    ) -> Result<(), (Vec<LinkId>, String)> {
+        let in_flight = self.round.as_mut().filter(|round| round.id == reply.round);
+        let Some(slot) = in_flight.and_then(|round| round.replies.get_mut(&link)) else {
+            return Ok(());
+        };
+        let surveys =
+            reply.surveys.into_iter().map(berth_wire::decode_survey).collect::<Result<_, _>>();
+        *slot = Some(surveys.map_err(|error| (vec![link], error.to_string()))?);
+        let Some(InFlight { mut round, tickets, replies, .. }) =
+            self.round.take_if(|round| round.replies.values().all(Option::is_some))
+        else {
+            return Ok(());
+        };
+        let Mirror { state, pods, .. } = cx.mirror;
+        let crew = replies.keys().copied().collect();
+        let outcome = round.decide(state, replies.into_values().flatten().collect());
+        self.pace.record(tickets.len(), outcome.decisions.len());
+        tickets[outcome.decisions.len()..].iter().for_each(|ticket| pods.put_back(*ticket));
+        let mut placements = Vec::new();
+        for (ticket, decision) in tickets.into_iter().zip(outcome.decisions) {
+            if let Some(placement) =
+                pods.decide(state, ticket, decision, self.last_placement + 1, cx.now)
+            {
+                self.last_placement = placement.id;
+                placements.push(placement);
+            }
+        }
+        self.commit(placements, cx);
+        outcome.disagreement.map_or(Ok(()), |error| Err((crew, error.to_string())))
+    }
+
+    /// Retirements ride along, so the log hears of freed room no later than of its new use.
+    pub fn commit(&mut self, placements: Vec<Placement>, cx: &mut Context) {
+        let retired = std::mem::take(&mut cx.mirror.pods.retired);
+        if placements.is_empty() && retired.is_empty() {
+            return;
+        }
+        let batch = Batch {
+            term: self.term,
+            predecessor: self.last_batch,
+            position: cx.mirror.position,
+            retired,
+            placements,
+        };
+        self.last_batch += 1;
+        self.propose(Command::Batch(batch), cx.effects);
+    }
+
+    /// Returns the workers that have kept a round waiting for too long.
+    pub fn tick(&mut self, cx: &mut Context) -> Vec<LinkId> {
+        let Some(round) = &mut self.round else {
+            self.commit(Vec::new(), cx);
+            return Vec::new();
+        };
+        round.ticks += 1;
+        let is_late = |reply: &Option<_>| reply.is_none() && round.ticks > MAX_ROUND_TICKS;
+        round.replies.iter().filter(|(_, reply)| is_late(reply)).map(|(link, _)| *link).collect()
+    }
+
+    pub fn is_waiting_for(&self, link: LinkId) -> bool {
+        self.round.as_ref().is_some_and(|round| matches!(round.replies.get(&link), Some(None)))
+    }
+
+    /// No pod is placed from a partial view: the round's pods are asked about again.
+    pub fn abandon_round(&mut self, mirror: &mut Mirror) {
+        let tickets = self.round.take().into_iter().flat_map(|round| round.tickets);
+        tickets.for_each(|ticket| mirror.pods.put_back(ticket));
+    }
+}

@@ -1,0 +1,359 @@
+//! The coordinator's synchronous core. It takes [`Input`]s and the time, and returns [`Effect`]s.
+//! It does no I/O and reads no clock, so a test can play the network, the disk and the cluster.
+
+mod cures;
+mod leader;
+mod mirror;
+mod pods;
+mod profiles;
+mod queue;
+mod reports;
+mod status;
+mod workers;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use berth_cluster::{Change, Write, Written};
+use berth_consensus::{Event, MemberId};
+use berth_engine::{Framework, Pace};
+use berth_proto::command::Command;
+use berth_proto::worker_message::Message;
+use berth_proto::{LeaderMessage, PolicyChange, WorkerMessage};
+use bytes::Bytes;
+
+use self::leader::{Context, Leader};
+use self::mirror::Mirror;
+use self::profiles::Profiles;
+pub use self::queue::Retries;
+pub use self::status::Progress;
+pub use self::workers::LinkId;
+use self::workers::Workers;
+use crate::ledger::{Applied, Ledger, Unreadable, Verdict};
+
+/// How often [`Input::Tick`] is due.
+pub const TICK: Duration = Duration::from_millis(25);
+/// Changes wait while a round is out. Past this many, the feed is left to wait instead.
+const MAX_DEFERRED_CHANGES: usize = 16_384;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub retries: Retries,
+    /// The first profile takes the pods that name no other.
+    pub serves_every_name: bool,
+    pub max_batch: usize,
+    /// How far deciding may run ahead of binding.
+    pub max_open_placements: usize,
+    /// The first round waits for this many workers.
+    pub first_crew: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            retries: Retries::OnCure,
+            serves_every_name: false,
+            max_batch: Pace::DEFAULT_MAX_BATCH,
+            // A second or two of an API server's binds. An urgent pod waits behind no more.
+            max_open_placements: 2048,
+            first_crew: 1,
+        }
+    }
+}
+
+pub enum Input {
+    Cluster(Vec<Change>),
+    Log(Event),
+    Written(Vec<Written>),
+    WorkerJoined {
+        link: LinkId,
+        name: String,
+    },
+    WorkerSaid(LinkId, WorkerMessage),
+    WorkerLeft(LinkId),
+    /// Answered by an [`Effect::Answer`], or by [`Effect::SteppedDown`].
+    ChangePolicy(Box<PolicyChange>),
+    /// Whether new rounds may start. At first they may not.
+    SetOpen(bool),
+    /// Whether `default-scheduler` is left to kube-scheduler. At first it is.
+    YieldDefault(bool),
+    Tick,
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    Propose {
+        term: u64,
+        command: Bytes,
+    },
+    SaveSnapshot {
+        index: u64,
+        state: Bytes,
+    },
+    Send(LinkId, LeaderMessage),
+    Disconnect(LinkId, String),
+    Write(Vec<Write>),
+    RelistPods,
+    /// [`Scheduler::policies`] has changed.
+    PoliciesChanged,
+    /// `None` if this member does not lead.
+    Answer {
+        request: u64,
+        verdict: Option<Verdict>,
+    },
+    /// Writes not yet sent must be dropped, and unanswered changes have an unknown outcome.
+    SteppedDown,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Fatal {
+    #[error(transparent)]
+    Log(#[from] berth_consensus::Error),
+    #[error(transparent)]
+    Ledger(#[from] Unreadable),
+    #[error("the log refused a batch of this leader's own")]
+    BatchRefused,
+}
+
+pub struct Scheduler {
+    id: MemberId,
+    settings: Settings,
+    ledger: Ledger,
+    applied_index: u64,
+    term: u64,
+    known_leader: Option<MemberId>,
+    leader: Option<Leader>,
+    mirror: Mirror,
+    deferred: VecDeque<Change>,
+    workers: Workers,
+    is_open: bool,
+    yields_default: bool,
+    progress: Progress,
+    effects: Vec<Effect>,
+}
+
+impl Scheduler {
+    pub fn new(id: MemberId, settings: Settings) -> Self {
+        Self {
+            id,
+            mirror: Mirror::new(settings.retries),
+            settings,
+            ledger: Ledger::default(),
+            applied_index: 0,
+            term: 0,
+            known_leader: None,
+            leader: None,
+            deferred: VecDeque::new(),
+            workers: Workers::default(),
+            is_open: false,
+            yields_default: true,
+            progress: Progress::default(),
+            effects: Vec::new(),
+        }
+    }
+
+    pub fn wants_cluster_changes(&self) -> bool {
+        self.deferred.len() < MAX_DEFERRED_CHANGES
+    }
+
+    /// After an error the member must stop.
+    pub fn handle(&mut self, input: Input, now: Instant) -> Result<(), Fatal> {
+        match input {
+            Input::Cluster(changes) if self.deferred.is_empty() => self.deferred = changes.into(),
+            Input::Cluster(changes) => self.deferred.extend(changes),
+            Input::Log(event) => self.follow_log(event, now)?,
+            Input::Written(results) => {
+                results.into_iter().for_each(|it| self.mirror.pods.written(it, now))
+            }
+            Input::WorkerJoined { link, name } => match self.workers.join(link, name.clone()) {
+                Ok(()) => tracing::debug!(worker = name, "a worker has joined"),
+                Err(reason) => self.effects.push(Effect::Disconnect(link, reason)),
+            },
+            Input::WorkerSaid(link, message) => self.hear(link, message, now),
+            Input::WorkerLeft(link) => self.drop_worker(link, "its stream has ended"),
+            Input::ChangePolicy(change) => match &self.leader {
+                Some(leader) => leader.propose(Command::ChangePolicy(change), &mut self.effects),
+                None => {
+                    self.effects.push(Effect::Answer { request: change.request, verdict: None })
+                }
+            },
+            Input::SetOpen(is_open) => self.is_open = is_open,
+            Input::YieldDefault(yields) => self.yields_default = yields,
+            Input::Tick => self.tick(now),
+        }
+        Ok(())
+    }
+
+    /// Does whatever the inputs so far have made possible, and hands over all effects, in order.
+    pub fn advance(&mut self, now: Instant) -> Vec<Effect> {
+        if !self.is_deciding() {
+            std::mem::take(&mut self.deferred)
+                .into_iter()
+                .for_each(|change| self.mirror.apply(change, now));
+            self.adopt_policy();
+        }
+        let (is_open, rounds) = (self.is_open, self.progress.rounds);
+        let mut has_started = false;
+        if let Some((leader, mut cx)) = self.lead(now) {
+            leader.rebalance(&mut cx);
+            if let Some(version) = cx.ledger.policies.active() {
+                cx.workers.equip(version, &cx.ledger.partitions, &mut cx.mirror.state, cx.effects);
+            }
+            leader.catch_up(&mut cx);
+            if is_open
+                && leader.has_caught_up()
+                && !leader.is_deciding()
+                && let Some(crew) = cx.workers.crew(&cx.ledger.partitions)
+                && (rounds > 0 || crew.len() >= cx.settings.first_crew)
+            {
+                has_started = leader.start_round(rounds + 1, &crew, &mut cx);
+            }
+            let mut writes = Vec::new();
+            cx.mirror.pods.flush_reports(leader.is_deciding(), now, &mut writes);
+            cx.effects.extend((!writes.is_empty()).then_some(Effect::Write(writes)));
+        }
+        if has_started {
+            self.progress.rounds += 1;
+            self.progress.first_round.get_or_insert(now);
+        }
+        std::mem::take(&mut self.effects)
+    }
+
+    fn is_deciding(&self) -> bool {
+        self.leader.as_ref().is_some_and(Leader::is_deciding)
+    }
+
+    fn lead(&mut self, now: Instant) -> Option<(&mut Leader, Context<'_>)> {
+        let Self { settings, ledger, mirror, workers, effects, leader, .. } = self;
+        Some((leader.as_mut()?, Context { settings, ledger, mirror, workers, effects, now }))
+    }
+
+    /// Between rounds, so that each pod is decided wholly under one version.
+    fn adopt_policy(&mut self) {
+        let Some(version) = self.ledger.policies.active() else { return };
+        let is_current = |it: &Profiles| {
+            (it.version.number(), it.yields_default) == (version.number(), self.yields_default)
+        };
+        if !self.mirror.pods.profiles().is_some_and(is_current) {
+            self.mirror.pods.set_profiles(Profiles {
+                version: version.clone(),
+                framework: Arc::new(Framework::new(version.policy.clone())),
+                serves_every_name: self.settings.serves_every_name,
+                yields_default: self.yields_default,
+            });
+        }
+    }
+
+    fn follow_log(&mut self, event: Event, now: Instant) -> Result<(), Fatal> {
+        match event {
+            Event::Restored { index, state } => {
+                (self.ledger, self.applied_index) = (Ledger::restore(&state)?, index);
+                self.effects.push(Effect::PoliciesChanged);
+            }
+            Event::Committed { index, term, command } => {
+                self.applied_index = index;
+                let applied = self.ledger.apply(term, &command)?;
+                self.act_on(applied, self.leader.is_some() && term == self.term, now)?;
+            }
+            Event::Leading { term } => {
+                self.step_down();
+                tracing::debug!(term, "leading");
+                (self.term, self.known_leader) = (term, Some(self.id));
+                self.leader = Some(Leader::new(term, &self.ledger, &self.settings));
+            }
+            Event::Following { term, leader } => {
+                self.step_down();
+                (self.term, self.known_leader) = (term, leader);
+            }
+            Event::SnapshotWanted => {
+                self.effects.push(Effect::SaveSnapshot {
+                    index: self.applied_index,
+                    state: self.ledger.save().into(),
+                });
+            }
+            Event::Failed(error) => return Err(error.into()),
+            Event::Members(_) | Event::ReadReady { .. } => {}
+        }
+        Ok(())
+    }
+
+    fn act_on(&mut self, applied: Applied, is_own: bool, now: Instant) -> Result<(), Fatal> {
+        match applied {
+            Applied::Batch(ids) if is_own && !ids.is_empty() => {
+                self.progress.placed += ids.len() as u64;
+                self.progress.last_commit = Some(now);
+                if let Some((_, mut cx)) = self.lead(now) {
+                    let ledger = cx.ledger;
+                    Leader::bind(ids.iter().filter_map(|id| ledger.placements.get(id)), &mut cx);
+                }
+            }
+            // The log keeps a term's commands in order, so later rounds stand on lost ground.
+            Applied::BatchRefused if is_own => return Err(Fatal::BatchRefused),
+            Applied::Policy { request, verdict } => {
+                self.effects.push(Effect::PoliciesChanged);
+                self.effects
+                    .extend(is_own.then_some(Effect::Answer { request, verdict: Some(verdict) }));
+            }
+            Applied::Batch(_) | Applied::BatchRefused | Applied::Partitions => {}
+        }
+        Ok(())
+    }
+
+    fn step_down(&mut self) {
+        if let Some(mut leader) = self.leader.take() {
+            leader.abandon_round(&mut self.mirror);
+            self.mirror.pods.step_down(&mut self.mirror.state);
+            self.workers.reset(&mut self.effects);
+            self.effects.push(Effect::SteppedDown);
+        }
+    }
+
+    fn hear(&mut self, link: LinkId, message: WorkerMessage, now: Instant) {
+        match message.message {
+            Some(Message::Heartbeat(heartbeat)) => self.workers.hear(link, Some(heartbeat)),
+            Some(Message::Reply(reply)) => {
+                self.workers.hear(link, None);
+                if let Some(Err((links, reason))) =
+                    self.lead(now).map(|(leader, mut cx)| leader.take_reply(link, reply, &mut cx))
+                {
+                    links.into_iter().for_each(|link| self.drop_worker(link, &reason));
+                }
+            }
+            Some(Message::Hello(_)) | None => {
+                self.drop_worker(link, "it sent an unexpected message")
+            }
+        }
+    }
+
+    fn tick(&mut self, now: Instant) {
+        for link in self.workers.tick() {
+            self.drop_worker(link, "it has gone silent");
+        }
+        for link in self.lead(now).map(|(leader, mut cx)| leader.tick(&mut cx)).unwrap_or_default()
+        {
+            self.drop_worker(link, "it has not answered a round");
+        }
+        // An idle cluster still changes. This keeps the shards warm, and the record of changes short.
+        self.workers.send_changes(&mut self.mirror.state, &mut self.effects);
+    }
+
+    fn drop_worker(&mut self, link: LinkId, reason: &str) {
+        let Some(name) = self.workers.leave(link) else { return };
+        if let Some(leader) = self.leader.as_mut().filter(|leader| leader.is_waiting_for(link)) {
+            leader.abandon_round(&mut self.mirror);
+        }
+        self.effects.push(Effect::Disconnect(
+            link,
+            format!("the coordinator dropped this worker: {reason}"),
+        ));
+        if self.is_open {
+            let consequence = if self.workers.is_empty() {
+                "; none is left, so no pod can be scheduled"
+            } else {
+                ""
+            };
+            tracing::warn!(worker = name, "lost a worker: {reason}{consequence}");
+        }
+    }
+}

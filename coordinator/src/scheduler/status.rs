@@ -1,0 +1,95 @@
+//! What the core tells about itself.
+
+use std::time::Instant;
+
+use berth_policy::DEFAULT_SCHEDULER_NAME;
+use berth_proto::StatusResponse;
+
+use super::Scheduler;
+use super::leader::Leader;
+use crate::ledger::Policies;
+
+/// Cheap enough to publish after every input.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    pub is_leading: bool,
+    /// The policy is settled, and rounds may start.
+    pub is_open: bool,
+    /// The cluster has been listed.
+    pub is_synced: bool,
+    /// Nothing is left to try, to bind or to report, until something changes.
+    pub is_settled: bool,
+    pub rounds: u64,
+    /// Placements committed by this process.
+    pub placed: u64,
+    /// When the first pod left the queue.
+    pub first_round: Option<Instant>,
+    /// When the last placement was committed.
+    pub last_commit: Option<Instant>,
+}
+
+impl Scheduler {
+    pub fn policies(&self) -> &Policies {
+        &self.ledger.policies
+    }
+
+    pub fn progress(&self) -> Progress {
+        let is_idle = |leader: &Leader| leader.has_caught_up() && !leader.is_deciding();
+        Progress {
+            is_leading: self.leader.is_some(),
+            is_open: self.is_open,
+            is_synced: self.mirror.is_synced,
+            is_settled: self.is_open
+                && self.leader.as_ref().is_some_and(is_idle)
+                && self.mirror.pods.is_settled(),
+            ..self.progress
+        }
+    }
+
+    /// Each attached worker's name, and the policy version that it has confirmed.
+    pub fn acknowledgements(&self) -> impl Iterator<Item = (&str, u64)> + Clone {
+        self.workers.acknowledgements()
+    }
+
+    /// The pods, bound or not, that name a scheduler.
+    pub fn pods_naming(&self, scheduler_name: &str) -> usize {
+        self.mirror.pods.count_naming(scheduler_name)
+    }
+
+    /// Without the sources and the hold, which need files and a clock.
+    pub fn status(&self) -> StatusResponse {
+        let profiles =
+            self.policies().active().into_iter().flat_map(|version| &version.policy.profiles);
+        let profiles: Vec<_> = profiles.map(|profile| profile.scheduler_name.to_string()).collect();
+        let problems = [
+            (self.known_leader.is_none(), "there is no leader"),
+            (
+                !self.mirror.is_synced,
+                "the cluster has not been listed yet; the log says if that is failing",
+            ),
+            (self.workers.is_empty(), "no worker is attached, so no pod can be scheduled"),
+            (
+                self.yields_default && profiles.iter().any(|name| name == DEFAULT_SCHEDULER_NAME),
+                "the profile default-scheduler is not being served; the log says why",
+            ),
+        ];
+        StatusResponse {
+            member: self.id.0,
+            leader: self.known_leader.map_or(0, |leader| leader.0),
+            term: self.term,
+            policy_version: self.policies().active_number(),
+            profiles,
+            workers: self.workers.status(&self.mirror.state),
+            nodes: self.mirror.state.node_count() as u32,
+            queue: Some(self.mirror.pods.status()),
+            placed: self.progress.placed,
+            problems: problems
+                .iter()
+                .filter(|problem| problem.0)
+                .map(|problem| problem.1.into())
+                .collect(),
+            release: env!("CARGO_PKG_VERSION").into(),
+            ..StatusResponse::default()
+        }
+    }
+}

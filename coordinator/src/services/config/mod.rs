@@ -1,0 +1,286 @@
+//! `berth.v1.ConfigService`.
+
+mod call;
+mod errors;
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use berth_policy::{Policy, Preset, Settings};
+use berth_proto::config_service_server::ConfigService;
+use berth_proto::*;
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use tokio::sync::Semaphore;
+use tonic::{Request, Response, Status};
+
+use self::call::Call;
+use self::errors::problems;
+use crate::driver::Stopped;
+use crate::editor::{Committed, Draft, EditError, Editor, Terms};
+use crate::ledger::{Policies, Version};
+
+const MAX_WATCHES: usize = 1024;
+
+type Reply<T> = Result<Response<T>, Status>;
+
+pub struct Config {
+    editor: Arc<Editor>,
+    watches: Arc<Semaphore>,
+}
+
+impl Config {
+    pub fn new(editor: Arc<Editor>) -> Self {
+        Self { editor, watches: Arc::new(Semaphore::new(MAX_WATCHES)) }
+    }
+
+    /// Until the log has been replayed and the sources read, the active version is not known.
+    fn policies(&self) -> Result<(Arc<Policies>, Arc<Version>), EditError> {
+        let policies = self.editor.core.policies();
+        let active =
+            policies.active().filter(|_| self.editor.core.progress.borrow().is_open).cloned();
+        Ok((policies, active.ok_or(EditError::Unavailable("it is starting or stopping"))?))
+    }
+
+    fn hold(&self) -> Option<Hold> {
+        self.editor.core.policies().hold_at(SystemTime::now().into()).cloned()
+    }
+
+    async fn apply(&self, draft: Draft, call: Call) -> Result<UpdateResponse, EditError> {
+        let (_, active) = self.policies()?;
+        if let Some(expected) =
+            call.terms.expected_version.filter(|expected| *expected != active.number())
+        {
+            return Err(EditError::Stale { expected, active: active.number() });
+        }
+        if call.dry_run {
+            self.editor.check(&draft.policy, call.terms.force).await?;
+            return Ok(UpdateResponse {
+                version: active.number(),
+                changed: draft.policy != active.policy,
+                changes: changes(&active.policy, &draft.policy),
+                hold: self.hold(),
+                ..UpdateResponse::default()
+            });
+        }
+        let Committed { before, after } =
+            self.editor.commit(Some(draft), call.terms, call.deadline).await?;
+        let (before, after) = before.zip(after).ok_or(EditError::Uncertain)?;
+        Ok(UpdateResponse {
+            version: after.number(),
+            changed: after.number() != before.number(),
+            changes: changes(&before.policy, &after.policy),
+            unacknowledged_workers: self.editor.unacknowledged(after.number(), call.deadline).await,
+            hold: self.hold(),
+            warnings: Vec::new(),
+        })
+    }
+}
+
+#[tonic::async_trait]
+impl ConfigService for Config {
+    type WatchStream = BoxStream<'static, Result<WatchResponse, Status>>;
+
+    async fn update(&self, request: Request<UpdateRequest>) -> Reply<UpdateResponse> {
+        let mut call = Call::read(&request, request.get_ref())?;
+        let UpdateRequest { document, preset, profile, .. } = request.into_inner();
+        let (_, active) = self.policies()?;
+        let (draft, warnings) = match (document.is_empty(), preset.is_empty()) {
+            (false, true) if profile.is_empty() => {
+                let parsed = Editor::parse(&document, self.editor.parse_options()).await?;
+                let warnings =
+                    problems(parsed.warnings).chain(settings_warning(&parsed.settings)).collect();
+                (Draft { policy: parsed.policy, document, source: "api".into() }, warnings)
+            }
+            (true, false) => {
+                // It builds on the active policy, so it must not land on another.
+                call.terms.expected_version.get_or_insert(active.number());
+                (with_preset(&active.policy, &preset, &profile)?, Vec::new())
+            }
+            _ => {
+                return Err(Status::invalid_argument(
+                    "give either a document, or a preset and perhaps its profile",
+                ));
+            }
+        };
+        Ok(Response::new(UpdateResponse { warnings, ..self.apply(draft, call).await? }))
+    }
+
+    async fn rollback(&self, request: Request<RollbackRequest>) -> Reply<UpdateResponse> {
+        let RollbackRequest {
+            version,
+            expected_version,
+            dry_run,
+            note,
+            force,
+            hold,
+            timeout,
+            author,
+        } = request.get_ref().clone();
+        let like = UpdateRequest {
+            expected_version,
+            dry_run,
+            note,
+            force,
+            hold,
+            timeout,
+            author,
+            ..UpdateRequest::default()
+        };
+        let mut call = Call::read(&request, &like)?;
+        let (policies, active) = self.policies()?;
+        let target = match version {
+            0 if active.number() == 1 => {
+                return Err(Status::not_found("version 1 is active, and there is none before it"));
+            }
+            0 => {
+                call.terms.expected_version.get_or_insert(active.number());
+                active.number() - 1
+            }
+            chosen => chosen,
+        };
+        let draft = self.editor.reissue(find(&policies, target)?, format!("rollback:{target}"))?;
+        Ok(Response::new(self.apply(draft, call).await?))
+    }
+
+    async fn get(&self, request: Request<GetRequest>) -> Reply<GetResponse> {
+        let (policies, active) = self.policies()?;
+        let version = match request.into_inner().version {
+            0 => &active,
+            number => find(&policies, number)?,
+        };
+        Ok(Response::new(GetResponse {
+            policy: Some(version.without_secrets()),
+            active_version: active.number(),
+            hold: self.hold(),
+        }))
+    }
+
+    async fn history(&self, request: Request<HistoryRequest>) -> Reply<HistoryResponse> {
+        let (policies, _) = self.policies()?;
+        let limit = Some(request.into_inner().limit as usize)
+            .filter(|limit| *limit > 0)
+            .unwrap_or(usize::MAX);
+        let summary = |version: &Arc<Version>| PolicyVersion {
+            document: String::new(),
+            resolved: String::new(),
+            ..version.record.clone()
+        };
+        Ok(Response::new(HistoryResponse {
+            versions: policies.versions().rev().take(limit).map(summary).collect(),
+        }))
+    }
+
+    async fn validate(&self, request: Request<ValidateRequest>) -> Reply<ValidateResponse> {
+        let response =
+            match Editor::parse(&request.get_ref().document, self.editor.parse_options()).await {
+                Ok(parsed) => ValidateResponse {
+                    valid: true,
+                    errors: Vec::new(),
+                    warnings: problems(parsed.warnings).collect(),
+                    dialect: parsed.dialect.to_string(),
+                    resolved: crate::ledger::resolve(&parsed.policy),
+                },
+                Err(EditError::Document(found)) => ValidateResponse {
+                    errors: problems(found.errors).collect(),
+                    warnings: problems(found.warnings).collect(),
+                    ..ValidateResponse::default()
+                },
+                Err(EditError::Invalid(message)) => ValidateResponse {
+                    errors: vec![Problem { message, ..Problem::default() }],
+                    ..ValidateResponse::default()
+                },
+                Err(other) => return Err(other.into()),
+            };
+        Ok(Response::new(response))
+    }
+
+    async fn watch(&self, request: Request<WatchRequest>) -> Reply<Self::WatchStream> {
+        let permit = self.watches.clone().try_acquire_owned();
+        let permit = permit.map_err(|_| {
+            Status::resource_exhausted(format!("there are already {MAX_WATCHES} watches"))
+        })?;
+        let (policies, active) = self.policies()?;
+        let sent = match request.into_inner().after_version {
+            0 => active.number() - 1,
+            ahead if ahead > active.number() => find(&policies, ahead)?.number(),
+            after => after,
+        };
+        // It reads from the history, so a slow watcher costs no memory.
+        let versions = futures::stream::try_unfold(
+            (self.editor.core.policies.clone(), sent, permit),
+            |(mut watched, sent, permit)| async move {
+                let policies = watched
+                    .wait_for(|policies| policies.active_number() > sent)
+                    .await
+                    .map_err(|_| Stopped)?
+                    .clone();
+                let Some(next) = policies.versions().find(|version| version.number() > sent) else {
+                    return Ok(None);
+                };
+                let changes = policies
+                    .get(next.number() - 1)
+                    .map(|before| changes(&before.policy, &next.policy));
+                let response = WatchResponse {
+                    policy: Some(next.without_secrets()),
+                    changes: changes.unwrap_or_default(),
+                };
+                Ok(Some((response, (watched, next.number(), permit))))
+            },
+        );
+        Ok(Response::new(versions.boxed()))
+    }
+
+    async fn release(&self, request: Request<ReleaseRequest>) -> Reply<ReleaseResponse> {
+        let call = Call::read(&request, &UpdateRequest::default())?;
+        self.policies()?;
+        let released = self.hold().is_some();
+        if released {
+            self.editor
+                .commit(None, Terms { hold: Some(Default::default()), ..call.terms }, call.deadline)
+                .await?;
+        }
+        Ok(Response::new(ReleaseResponse { released }))
+    }
+}
+
+fn find(policies: &Policies, wanted: u64) -> Result<&Arc<Version>, EditError> {
+    let oldest = policies.versions().next().map_or(0, |version| version.number());
+    policies.get(wanted).ok_or(EditError::NoSuchVersion {
+        wanted,
+        oldest,
+        active: policies.active_number(),
+    })
+}
+
+fn changes(old: &Policy, new: &Policy) -> Vec<String> {
+    berth_policy::diff(old, new).iter().map(ToString::to_string).collect()
+}
+
+fn with_preset(active: &Policy, preset: &str, profile: &str) -> Result<Draft, EditError> {
+    let preset: Preset =
+        preset.parse().map_err(|error| EditError::Invalid(format!("preset: {error}")))?;
+    let is_implied = profile.is_empty() && active.profiles.len() == 1;
+    let Some(position) = is_implied.then_some(0).or(active.profile_index(profile)) else {
+        let names: Vec<_> =
+            active.profiles.iter().map(|profile| &profile.scheduler_name[..]).collect();
+        return Err(EditError::Invalid(format!(
+            "name the profile for the preset: one of {}",
+            names.join(", ")
+        )));
+    };
+    let mut policy = active.clone();
+    preset.apply(&mut policy.profiles[position]);
+    Ok(Draft {
+        document: berth_policy::to_document(&policy),
+        policy,
+        source: format!("preset:{preset}"),
+    })
+}
+
+fn settings_warning(settings: &Settings) -> Option<Problem> {
+    (*settings != Settings::default()).then(|| Problem {
+        message: "clientConnection and leaderElection are read when Berth starts, so an update does not change them".into(),
+        ..Problem::default()
+    })
+}

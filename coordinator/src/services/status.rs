@@ -1,0 +1,28 @@
+use std::time::SystemTime;
+
+use berth_proto::status_service_server::StatusService;
+use berth_proto::{StatusRequest, StatusResponse};
+use tonic::{Request, Response, Status};
+
+use crate::driver::Handle;
+use crate::scheduler::Scheduler;
+use crate::sources::Gauge;
+
+pub struct Reporter {
+    pub core: Handle,
+    pub sources: Vec<Gauge>,
+}
+
+#[tonic::async_trait]
+impl StatusService for Reporter {
+    async fn status(&self, _: Request<StatusRequest>) -> Result<Response<StatusResponse>, Status> {
+        let status = self.core.inspect(Scheduler::status).await?;
+        let policies = self.core.policies();
+        let active = policies.active().map(|version| &version.policy);
+        Ok(Response::new(StatusResponse {
+            sources: self.sources.iter().map(|source| source.status(active)).collect(),
+            hold: policies.hold_at(SystemTime::now().into()).cloned(),
+            ..status
+        }))
+    }
+}

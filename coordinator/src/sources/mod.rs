@@ -1,0 +1,244 @@
+//! Files and ConfigMaps that propose a policy when their content changes, and only then.
+
+mod config_map;
+mod file;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_policy::{ParseOptions, Policy};
+use berth_proto::{Sighting, SourceStatus};
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+pub use self::config_map::PolicyConfigMap;
+pub use self::file::read_document;
+use crate::driver::Stopped;
+use crate::editor::{Draft, EditError, Editor, Terms};
+
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
+/// How often content that was valid but refused, during a hold say, is offered again.
+const RETRY: Duration = Duration::from_secs(1);
+
+/// A source's text, or why there is none.
+type Content = Result<String, String>;
+
+#[derive(Clone)]
+pub enum Source {
+    /// `text` is its content at the start. A notification on `reload` has it read at once.
+    File {
+        path: PathBuf,
+        text: String,
+        reload: Arc<Notify>,
+    },
+    ConfigMap(PolicyConfigMap),
+    /// A document that command-line flags add up to.
+    Flags(String),
+}
+
+impl Source {
+    /// Without the path, so that moving a file is no edit.
+    fn kind(&self) -> &'static str {
+        match self {
+            Self::File { .. } => "file",
+            Self::ConfigMap(_) => "configmap",
+            Self::Flags(_) => "flags",
+        }
+    }
+
+    fn name(&self) -> String {
+        match self {
+            Self::File { path, .. } => format!("file:{}", path.display()),
+            Self::ConfigMap(map) => format!("configmap:{}", map.id),
+            Self::Flags(_) => "flags".into(),
+        }
+    }
+
+    async fn follow(self, content: watch::Sender<Option<Content>>) {
+        match self {
+            Self::File { path, text, reload } => file::follow(path, text, reload, content).await,
+            Self::ConfigMap(map) => map.follow(content).await,
+            Self::Flags(document) => {
+                content.send_replace(Some(Ok(document)));
+                std::future::pending().await
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+struct Standing {
+    /// The policy in the last content that could be read.
+    policy: Option<Policy>,
+    error: String,
+}
+
+/// Shows how a source stands.
+#[derive(Clone)]
+pub(crate) struct Gauge {
+    name: String,
+    standing: watch::Receiver<Standing>,
+}
+
+impl Gauge {
+    pub fn status(&self, active: Option<&Policy>) -> SourceStatus {
+        let Standing { policy, error } = &*self.standing.borrow();
+        SourceStatus {
+            name: self.name.clone(),
+            differs: policy.is_some() && policy.as_ref() != active,
+            error: error.clone(),
+        }
+    }
+}
+
+/// Offers one source's content to the ledger.
+pub(crate) struct Agent {
+    source: Source,
+    member: u64,
+    editor: Arc<Editor>,
+    content: watch::Receiver<Option<Content>>,
+    standing: watch::Sender<Standing>,
+    /// The content was valid and was refused, for a reason that may pass.
+    is_waiting: bool,
+}
+
+impl Agent {
+    pub fn start(
+        source: Source,
+        member: u64,
+        editor: Arc<Editor>,
+        tasks: &mut JoinSet<()>,
+    ) -> (Self, Gauge) {
+        let (sender, content) = watch::channel(None);
+        tasks.spawn(source.clone().follow(sender));
+        let standing = watch::Sender::default();
+        let gauge = Gauge { name: source.name(), standing: standing.subscribe() };
+        (Self { source, member, editor, content, standing, is_waiting: false }, gauge)
+    }
+
+    pub async fn run(mut self) {
+        loop {
+            tokio::select! {
+                changed = self.content.changed() => if changed.is_err() { return },
+                () = tokio::time::sleep(RETRY), if self.is_waiting => {}
+            }
+            // Whatever went wrong is in the log and in the status.
+            let _ = self.offer(self.editor.parse_options(), Terms::default()).await;
+        }
+    }
+
+    async fn offer(&mut self, options: ParseOptions, terms: Terms) -> Result<(), EditError> {
+        let content = self.content.wait_for(Option::is_some).await.map_err(|_| Stopped)?.clone();
+        let result = match content.ok_or(Stopped)? {
+            Ok(document) => self.propose(document, options, terms).await,
+            Err(reason) => Err(EditError::Invalid(reason)),
+        };
+        self.is_waiting =
+            !matches!(result, Ok(()) | Err(EditError::Document(_) | EditError::Invalid(_)));
+        let error = result.as_ref().err().map(ToString::to_string).unwrap_or_default();
+        let is_new = self.standing.send_if_modified(|standing| {
+            std::mem::replace(&mut standing.error, error.clone()) != error
+        });
+        if is_new && !error.is_empty() {
+            tracing::warn!(
+                source = self.source.name(),
+                error,
+                "the source's content is not in force"
+            );
+            if let Source::ConfigMap(map) = &self.source {
+                map.complain(self.member, &error).await;
+            }
+        }
+        result
+    }
+
+    async fn propose(
+        &self,
+        document: String,
+        options: ParseOptions,
+        terms: Terms,
+    ) -> Result<(), EditError> {
+        let parsed = Editor::parse(&document, options).await?;
+        if !self.is_waiting {
+            for warning in &parsed.warnings {
+                tracing::warn!(source = self.source.name(), "{warning}");
+            }
+        }
+        self.standing.send_modify(|standing| standing.policy = Some(parsed.policy.clone()));
+        let hash = xxhash_rust::xxh3::xxh3_64(document.as_bytes());
+        let sighting = Sighting { member: self.member, source: self.source.kind().into(), hash };
+        let policies = self.editor.core.policies();
+        if policies.has_seen(&sighting) {
+            return Ok(());
+        }
+        let is_outranked =
+            terms.expected_version.is_some_and(|expected| expected != policies.active_number());
+        let proposes = policies.is_news(&sighting) && !is_outranked;
+        if proposes && policies.hold_at(std::time::SystemTime::now().into()).is_some() {
+            return Err(EditError::Held);
+        }
+        let draft =
+            proposes.then(|| Draft { policy: parsed.policy, document, source: self.source.name() });
+        let terms =
+            Terms { author: format!("member {}", self.member), sighting: Some(sighting), ..terms };
+        match self.editor.commit(draft, terms, Instant::now() + COMMIT_TIMEOUT).await {
+            Ok(_) | Err(EditError::Stale { .. }) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// Settles the policy that a member starts with. The agents come weakest first.
+pub(crate) async fn settle(
+    agents: &mut [Agent],
+    member: u64,
+    editor: &Editor,
+) -> Result<(), EditError> {
+    let is_first_start = editor.core.policies().active().is_none();
+    let options = editor.parse_options();
+    // Restarting with a new file is an operator's own doing, so it may drop a profile.
+    let terms =
+        || Terms { expected_version: is_first_start.then_some(0), force: true, ..Terms::default() };
+    let mut order: Vec<_> = agents.iter_mut().collect();
+    if is_first_start {
+        // The strongest makes version 1, and the rest are only recorded.
+        order.reverse();
+    }
+    for agent in order {
+        // After any other refusal there is still a policy to run, and the source is tried again.
+        if let Err(error @ EditError::DefaultScheduler(_)) =
+            agent.offer(options.clone(), terms()).await
+        {
+            return Err(error);
+        }
+    }
+    let deadline = Instant::now() + COMMIT_TIMEOUT;
+    let terms = Terms { author: format!("member {member}"), ..terms() };
+    let Some(active) = editor.core.policies().active().cloned() else {
+        let mut policy = Policy::default();
+        if let Some(name) = &editor.scheduler_name {
+            policy.rename_profile(name)?;
+        }
+        let draft = Draft {
+            document: berth_policy::to_document(&policy),
+            policy,
+            source: "default".into(),
+        };
+        // The sighting makes this member known, so that a file which it is given later is news.
+        let sighting = Some(Sighting { member, source: "default".into(), hash: 0 });
+        return editor.commit(Some(draft), Terms { sighting, ..terms }, deadline).await.map(drop);
+    };
+    let renamed = editor.reissue(&active, "flags".into())?;
+    if renamed.policy != active.policy {
+        editor
+            .commit(
+                Some(renamed),
+                Terms { expected_version: Some(active.number()), ..terms },
+                deadline,
+            )
+            .await?;
+    }
+    Ok(())
+}
