@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::MAX_SCORE;
 use crate::ids::CounterId;
-use crate::model::{Name, Pod, Selector};
+use crate::model::{GroupKind, Name, Pod, Selector};
 use crate::reasons::Reasons;
 use crate::round::{Census, Facets, Standing};
 use crate::state::{ClusterState, Eligibility, PodFilter, Subject};
@@ -23,6 +23,21 @@ const fn system_rule(key: &'static str, max_skew: i32) -> SpreadRule {
         honor_node_affinity: true,
         honor_node_taints: false,
     }
+}
+
+/// Selects the pods that share all of a pod's Services, and its controller.
+pub fn default_selector<'a>(
+    services: impl Iterator<Item = &'a Selector>,
+    controller: Option<(GroupKind, &'a Selector)>,
+) -> Selector {
+    let (kind, own) = controller.map(|(kind, selector)| (kind, selector.requirements())).unzip();
+    let own = own.unwrap_or_default();
+    // Upstream merges a ReplicationController's labels over the Services', and ANDs the other kinds.
+    let is_overridden = |key: &Name| {
+        kind == Some(GroupKind::ReplicationController) && own.iter().any(|it| it.key == *key)
+    };
+    let shared = services.flat_map(Selector::requirements).filter(|it| !is_overridden(&it.key));
+    shared.chain(own).cloned().collect()
 }
 
 /// The constraints that apply to a pod: its own, or else the profile's defaults.

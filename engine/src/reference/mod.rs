@@ -19,7 +19,7 @@ use crate::model::{
     Footprint, GroupKind, Labels, Load, Name, Namespace, NamespacedName, Node, Pod, PodGroup,
     Selector,
 };
-use crate::plugins::topology_spread::Constraints;
+use crate::plugins::topology_spread::{self, Constraints};
 use crate::plugins::{
     balanced_allocation, image_locality, node_affinity, node_label, node_ports, node_resources_fit,
     node_unschedulable, service_affinity, taint_toleration, unsupported,
@@ -238,7 +238,10 @@ impl<'a> World<'a> {
     }
 
     fn default_selector(&self, pod: &Pod) -> Selector {
-        self.groups_of(pod).flat_map(|group| group.selector.requirements()).cloned().collect()
+        let (services, controllers): (Vec<_>, Vec<_>) =
+            self.groups_of(pod).partition(|group| group.kind == GroupKind::Service);
+        let controller = controllers.first().map(|group| (group.kind, &group.selector));
+        topology_spread::default_selector(services.iter().map(|group| &group.selector), controller)
     }
 
     fn peer_node(&self, pod: &Pod) -> Option<&Node> {

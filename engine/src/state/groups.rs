@@ -4,6 +4,7 @@ use foldhash::HashMap;
 
 use super::selector_index::SelectorIndex;
 use crate::model::{Footprint, GroupKind, NamespacedName, Pod, Selector};
+use crate::plugins::topology_spread;
 
 #[derive(Default)]
 pub struct Groups {
@@ -42,13 +43,11 @@ impl Groups {
             .filter(|selector| selector.matches(&pod.labels))
     }
 
-    /// Selects the pods that share all of this pod's Services, and its controller.
     pub fn default_selector(&self, pod: &Pod) -> Selector {
         let controller = pod.demand.controller.as_ref().and_then(|(kind, name)| {
-            self.selectors
-                .get(&(*kind, NamespacedName::new(pod.footprint.namespace.clone(), name.clone())))
+            let id = NamespacedName::new(pod.footprint.namespace.clone(), name.clone());
+            Some((*kind, self.selectors.get(&(*kind, id))?))
         });
-        let selectors = self.services_of(&pod.footprint).chain(controller);
-        selectors.flat_map(Selector::requirements).cloned().collect()
+        topology_spread::default_selector(self.services_of(&pod.footprint), controller)
     }
 }

@@ -224,6 +224,25 @@ fn retired_filters_are_enforced() {
 }
 
 #[test]
+fn only_a_replication_controllers_selector_overrides_a_services() {
+    for (kind, want) in
+        [(GroupKind::ReplicationController, "small"), (GroupKind::ReplicaSet, "large")]
+    {
+        let group =
+            |kind, selector| PodGroup { kind, id: NamespacedName::new("default", "web"), selector };
+        let input = Input {
+            nodes: vec![node("large", 64_000, 64 * GIB, &[]), node("small", 1000, GIB, &[])],
+            pods: vec![small("old").on("large"); 3],
+            groups: vec![group(GroupKind::Service, app("web")), group(kind, app("old"))],
+            ..Input::default()
+        };
+        let pod = small("web").asking(|it| it.controller = Some((kind, "web".into())));
+        let got = Rig::new(&framework(|_| ()), &input, Shape::USUAL).schedule(&[pod]);
+        assert_eq!(got, [Ok(want.into())], "{kind:?}");
+    }
+}
+
+#[test]
 fn resource_scores_of_a_worked_example() {
     let falling =
         vec![ShapePoint { utilization: 0, score: 10 }, ShapePoint { utilization: 30, score: 0 }];
