@@ -1,13 +1,23 @@
 //! The one binary: flags in, parts started, results printed.
 
 mod config;
+mod demo;
+mod local;
+mod logging;
 mod output;
+mod policy_flags;
 mod remote;
+mod run;
+mod screen;
+mod signals;
+mod simulate;
 mod status;
+mod usage;
+mod worker;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// An exact, fast and fault-tolerant Kubernetes scheduler
 #[derive(Parser)]
@@ -19,6 +29,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Watch Berth schedule a made-up cluster. Needs nothing else
+    Demo,
+    /// Schedule a cluster's pods, with one coordinator and some workers in this process
+    Run(Box<run::RunCommand>),
+    /// Score a share of the nodes for a coordinator
+    Worker(worker::WorkerCommand),
+    /// Schedule the pending pods of a `kubectl get` dump, and touch no cluster
+    Simulate(simulate::SimulateCommand),
     /// Read, check and change the scheduling policy
     Config(config::ConfigCommand),
     /// Show the leader, the policy, the workers and the queue
@@ -29,7 +47,13 @@ enum Command {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let outcome = match cli.command {
+        Command::Demo => demo::run().await,
+        Command::Run(command) => command.run(environment_overrides(&matches)).await,
+        Command::Worker(command) => command.run().await,
+        Command::Simulate(command) => command.run().await,
         Command::Config(command) => command.run().await,
         Command::Status(command) => command.run().await,
         Command::Completions { shell } => print_completions(shell),
@@ -41,6 +65,28 @@ async fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// A line for each of the subcommand's flags that hides a different value in the environment.
+fn environment_overrides(matches: &ArgMatches) -> Vec<String> {
+    let cli = Cli::command();
+    let Some((command, matches)) = matches
+        .subcommand()
+        .and_then(|(name, matches)| Some((cli.find_subcommand(name)?, matches)))
+    else {
+        return Vec::new();
+    };
+    let conflict = |flag: &clap::Arg| {
+        let (variable, used) =
+            (flag.get_env()?, matches.get_raw(flag.get_id().as_str())?.next_back()?);
+        let hidden = std::env::var_os(variable).filter(|value| value != used)?;
+        Some(format!(
+            "--{} is {used:?}, which overrides {}={hidden:?}",
+            flag.get_long()?,
+            variable.display()
+        ))
+    };
+    command.get_arguments().filter_map(conflict).collect()
 }
 
 fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use crate::coexistence::{DefaultScheduler, Objection};
 use crate::driver::{Handle, Stopped};
 use crate::ledger::{Verdict, Version, resolve};
+use crate::sources::Additions;
 
 #[derive(Debug, thiserror::Error)]
 pub enum EditError {
@@ -77,6 +78,7 @@ pub struct Editor {
     /// `--scheduler-name`, which applies to every version.
     pub scheduler_name: Option<Name>,
     pub default_scheduler: DefaultScheduler,
+    pub additions: Additions,
 }
 
 impl Editor {

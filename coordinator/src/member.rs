@@ -16,7 +16,7 @@ use crate::coexistence::DefaultScheduler;
 use crate::driver::{Driver, Handle, Ports, Stopped};
 use crate::editor::{EditError, Editor};
 use crate::scheduler::{Fatal, Input, Progress, Scheduler, Settings};
-use crate::sources::{self, Agent, Source};
+use crate::sources::{self, Additions, Agent, Source};
 use crate::{RaftConfig, services};
 
 /// Batches of changes. When it is full the watches wait.
@@ -29,6 +29,7 @@ pub struct Options {
     pub scheduling: Settings,
     /// Weakest first. With none, and no stored policy, the default profile runs under the name `berth`.
     pub sources: Vec<Source>,
+    pub additions: Additions,
     /// Renames the only profile, or `default-scheduler`, in every version.
     pub scheduler_name: Option<Name>,
     pub default_scheduler: DefaultScheduler,
@@ -42,6 +43,7 @@ impl Options {
             raft: RaftConfig::sole(data_dir),
             scheduling: Settings::default(),
             sources: Vec::new(),
+            additions: Additions::default(),
             scheduler_name: None,
             default_scheduler: DefaultScheduler::Free,
             rate_limit: None,
@@ -105,8 +107,9 @@ impl Coordinator {
         let running = driver.run(stop.clone());
         let driver = tokio::task::spawn_blocking(move || runtime.block_on(running));
 
-        let Options { scheduler_name, default_scheduler, .. } = options;
-        let editor = Arc::new(Editor { core: core.clone(), scheduler_name, default_scheduler });
+        let Options { scheduler_name, default_scheduler, additions, .. } = options;
+        let editor =
+            Arc::new(Editor { core: core.clone(), scheduler_name, default_scheduler, additions });
         let mut tasks = JoinSet::new();
         let start_agent = |source| Agent::start(source, id.0, editor.clone(), &mut tasks);
         let (agents, gauges) = options.sources.into_iter().map(start_agent).unzip();
@@ -147,11 +150,17 @@ impl Coordinator {
         Err(error.unwrap_or(Error::Crashed))
     }
 
+    /// Starts no more rounds, and no longer minds losing workers.
+    pub async fn close(&self) {
+        if self.core.send(Input::SetOpen(false)).await.is_ok() {
+            let _ = self.core.wait_for(|progress| !progress.is_open).await;
+        }
+    }
+
     /// Finishes the writes that are under way, for a few seconds at most, and releases the data folder.
     pub async fn shut_down(mut self) -> Result<(), Error> {
-        if self.core.send(Input::SetOpen(false)).await.is_ok() {
-            let _ = tokio::time::timeout(DRAIN_TIMEOUT, self.writer.drain()).await;
-        }
+        self.close().await;
+        let _ = tokio::time::timeout(DRAIN_TIMEOUT, self.writer.drain()).await;
         self.tasks.shutdown().await;
         self.vital.shutdown().await;
         self.join_driver().await

@@ -4,7 +4,7 @@ mod change;
 mod diff;
 mod document;
 mod offline;
-mod problems;
+pub mod problems;
 mod versions;
 
 use anyhow::bail;

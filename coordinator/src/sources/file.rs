@@ -32,14 +32,14 @@ pub fn read_document(path: &Path) -> io::Result<String> {
 pub async fn follow(
     path: PathBuf,
     text: String,
-    reload: Arc<Notify>,
+    reload: Option<Arc<Notify>>,
     content: watch::Sender<Option<Content>>,
 ) {
     let mut last = Ok(text);
     content.send_replace(Some(last.clone()));
-    if !path.is_file() {
+    let Some(reload) = reload.filter(|_| path.is_file()) else {
         return std::future::pending().await;
-    }
+    };
     loop {
         let _ = tokio::time::timeout(POLL, reload.notified()).await;
         let first = read(&path).await;

@@ -7,11 +7,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_policy::{ParseOptions, Policy};
+use berth_policy::{Dialect, ParseOptions, Parsed, Policy, Strategy};
 use berth_proto::{Sighting, SourceStatus};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub use self::config_map::PolicyConfigMap;
 pub use self::file::read_document;
@@ -27,11 +28,12 @@ type Content = Result<String, String>;
 
 #[derive(Clone)]
 pub enum Source {
-    /// `text` is its content at the start. A notification on `reload` has it read at once.
+    /// `text` is its content at the start. A notification on `reload` has it read at once, and with
+    /// no `reload` it is never read again.
     File {
         path: PathBuf,
         text: String,
-        reload: Arc<Notify>,
+        reload: Option<Arc<Notify>>,
     },
     ConfigMap(PolicyConfigMap),
     /// A document that command-line flags add up to.
@@ -64,6 +66,41 @@ impl Source {
                 content.send_replace(Some(Ok(document)));
                 std::future::pending().await
             }
+        }
+    }
+}
+
+/// What the command line adds to every source's content.
+#[derive(Clone, Debug, Default)]
+pub struct Additions {
+    /// The configuration whose `algorithmSource` points to the source. The two are read as one.
+    pub configuration: Option<String>,
+    /// From `--algorithm-provider`. A legacy Policy wins over it, as upstream.
+    pub strategy: Option<Strategy>,
+}
+
+impl Additions {
+    /// The configuration goes last, so that line numbers are the source's own.
+    pub fn complete(&self, content: String) -> String {
+        match &self.configuration {
+            Some(configuration) => {
+                format!("{content}\n---\n{}", configuration.trim_start_matches('\u{feff}'))
+            }
+            None => content,
+        }
+    }
+
+    pub fn adjust(&self, parsed: &mut Parsed) {
+        if let Some(strategy) = self
+            .strategy
+            .as_ref()
+            .filter(|_| parsed.dialect != Dialect::Policy && self.configuration.is_none())
+        {
+            parsed
+                .policy
+                .profiles
+                .iter_mut()
+                .for_each(|profile| profile.args.fit.strategy = strategy.clone());
         }
     }
 }
@@ -160,14 +197,17 @@ impl Agent {
         options: ParseOptions,
         terms: Terms,
     ) -> Result<(), EditError> {
-        let parsed = Editor::parse(&document, options).await?;
+        let additions = &self.editor.additions;
+        let document = additions.complete(document);
+        let mut parsed = Editor::parse(&document, options).await?;
+        additions.adjust(&mut parsed);
         if !self.is_waiting {
             for warning in &parsed.warnings {
                 tracing::warn!(source = self.source.name(), "{warning}");
             }
         }
         self.standing.send_modify(|standing| standing.policy = Some(parsed.policy.clone()));
-        let hash = xxhash_rust::xxh3::xxh3_64(document.as_bytes());
+        let hash = xxh3_64_with_seed(document.as_bytes(), additions.strategy.is_some().into());
         let sighting = Sighting { member: self.member, source: self.source.kind().into(), hash };
         let policies = self.editor.core.policies();
         if policies.has_seen(&sighting) {

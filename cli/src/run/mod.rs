@@ -1,0 +1,139 @@
+//! `berth run`: schedules a real cluster.
+
+mod inert;
+mod settings;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use berth_cluster::{ApiCluster, ConnectOptions};
+use berth_coordinator::{DefaultScheduler, Options, PolicyConfigMap, Source};
+use berth_engine::model::NamespacedName;
+use berth_policy::{Policy, Settings};
+use clap::Args;
+
+use self::inert::InertFlags;
+use self::settings::SettingsFlags;
+use crate::local::{self, Local};
+use crate::logging;
+use crate::policy_flags::PolicyFlags;
+use crate::signals::Signals;
+
+#[derive(Args)]
+#[command(args_override_self = true)]
+pub struct RunCommand {
+    /// Workers in this process. With 0, start `berth worker` processes
+    #[arg(long, env = "BERTH_WORKERS", default_value_t = 2, value_parser = clap::value_parser!(u16).range(..=256))]
+    workers: u16,
+    /// The gRPC address, for workers and clients
+    #[arg(long, env = "BERTH_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7450")]
+    listen: String,
+    /// Allow a --listen address other than loopback, although whoever reaches it can change the policy
+    #[arg(long, env = "BERTH_INSECURE")]
+    insecure: bool,
+    /// Holds the Raft log
+    #[arg(long, env = "BERTH_DATA_DIR", value_name = "DIR", default_value = "./berth-data")]
+    data_dir: PathBuf,
+    /// 4 or more adds debug lines to the log
+    #[arg(short, long = "v", value_name = "LEVEL", default_value_t = 0)]
+    verbosity: u8,
+    /// Write the effective configuration, flags included, and exit
+    #[arg(long, value_name = "FILE")]
+    write_config_to: Option<PathBuf>,
+    #[command(flatten)]
+    policy: PolicyFlags,
+    /// A ConfigMap to watch for the policy. At the start it wins over --config
+    #[arg(long, env = "BERTH_POLICY_CONFIGMAP", value_name = "NAMESPACE/NAME")]
+    policy_configmap: Option<String>,
+    #[arg(long, hide = true, default_value = "kube-system")]
+    policy_configmap_namespace: String,
+    #[command(flatten)]
+    settings: SettingsFlags,
+    /// The API server's URL, in place of the kubeconfig's
+    #[arg(long, env = "BERTH_MASTER", value_name = "URL")]
+    master: Option<String>,
+    #[command(flatten)]
+    inert: InertFlags,
+}
+
+impl RunCommand {
+    /// `overrides` are the flags that hide a different value in the environment.
+    pub async fn run(self, overrides: Vec<String>) -> anyhow::Result<()> {
+        logging::for_service(self.verbosity);
+        overrides.iter().for_each(|conflict| tracing::warn!("{conflict}"));
+        self.inert.warn();
+        let mut signals = Signals::listen()?;
+        let start = self.policy.load(Some(signals.reload.clone()))?;
+        let settings = self.settings.over(start.settings);
+        let named_map = self
+            .policy_configmap
+            .map(|name| config_map_id(&name, &self.policy_configmap_namespace));
+        let config_map = named_map.transpose()?.or(start.config_map);
+        if let Some(path) = &self.write_config_to {
+            config_map
+                .iter()
+                .for_each(|id| tracing::warn!("the policy in the ConfigMap {id} is not written"));
+            return write_config(path, &start.policy, &settings);
+        }
+
+        let listener = local::listen(&self.listen).await?;
+        ensure!(
+            listener.local_addr()?.ip().is_loopback() || self.insecure,
+            "{} is not a loopback address, and calls to it are neither encrypted nor authenticated; \
+             if only trusted hosts can reach it, pass --insecure",
+            self.listen
+        );
+        let master = self.master.filter(|url| !url.is_empty());
+        let connection =
+            ConnectOptions { kubeconfig: settings.kubeconfig.clone().map(Into::into), master };
+        let cluster = Arc::new(ApiCluster::connect(connection).await?);
+        let watched = config_map
+            .map(|id| Source::ConfigMap(PolicyConfigMap { client: cluster.client(), id }));
+        let options = Options {
+            raft: settings::raft(&settings, &self.data_dir),
+            scheduling: Default::default(),
+            sources: start.source.into_iter().chain(watched).collect(),
+            additions: start.additions,
+            scheduler_name: start.scheduler_name,
+            default_scheduler: match settings.leader_elect {
+                Some(false) => DefaultScheduler::UnlessLeased(cluster.clone()),
+                _ => DefaultScheduler::Forbidden,
+            },
+            rate_limit: settings::rate_limit(&settings),
+        };
+        let mut local = Local::start(options, cluster, listener, self.workers)?;
+        tracing::info!(address = %local.coordinator.address(), workers = self.workers, "Berth {} has started", env!("CARGO_PKG_VERSION"));
+        let serving = async {
+            local.coordinator.wait_for(|progress| progress.is_open && progress.is_synced).await?;
+            tracing::info!("the cluster is listed, and scheduling has begun");
+            local.coordinator.wait_for(|_| false).await
+        };
+        tokio::select! {
+            result = serving => drop(result?),
+            () = signals.until_stopped() => tracing::info!("stopping"),
+        }
+        local.shut_down().await
+    }
+}
+
+/// kube-scheduler took the name and the namespace as two flags.
+fn config_map_id(text: &str, default_namespace: &str) -> anyhow::Result<NamespacedName> {
+    let (namespace, name) = text.split_once('/').unwrap_or((default_namespace, text));
+    let is_name = |name: &str| {
+        !name.is_empty()
+            && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))
+    };
+    ensure!(
+        is_name(namespace) && is_name(name),
+        "--policy-configmap: {text:?} is not NAMESPACE/NAME"
+    );
+    Ok(NamespacedName::new(namespace, name))
+}
+
+fn write_config(path: &Path, policy: &Policy, settings: &Settings) -> anyhow::Result<()> {
+    let converted = berth_policy::to_v1(policy, settings);
+    converted.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    std::fs::write(path, converted.yaml())
+        .with_context(|| format!("cannot write {}", path.display()))
+}

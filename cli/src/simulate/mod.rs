@@ -1,0 +1,130 @@
+//! `berth simulate`: schedules the pending pods of a dump, through the coordinator, Raft and gRPC.
+
+mod summary;
+
+use std::collections::HashSet;
+use std::io::{self, Stderr};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use berth_cluster::{MemoryCluster, Snapshot};
+use berth_coordinator::Options;
+use berth_coordinator::scheduler::{Progress, Retries, Settings};
+use berth_engine::Pace;
+use clap::Args;
+
+use self::summary::Summary;
+use crate::local::{self, Local};
+use crate::logging;
+use crate::output::Format;
+use crate::policy_flags::PolicyFlags;
+use crate::screen::Screen;
+use crate::signals::Signals;
+
+const REDRAW: Duration = Duration::from_millis(100);
+
+#[derive(Args)]
+pub struct SimulateCommand {
+    /// The output of `kubectl get nodes,pods,namespaces,services,rs,rc,sts -A -o json` or `-o yaml`; - for standard input
+    #[arg(long, value_name = "FILE")]
+    snapshot: PathBuf,
+    /// The placements are the same for any number
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..=256))]
+    workers: u16,
+    /// The most pods in one round. The placements are the same for any number
+    #[arg(long, value_name = "PODS", default_value_t = Pace::DEFAULT_MAX_BATCH as u16, value_parser = clap::value_parser!(u16).range(1..=2048))]
+    batch_size: u16,
+    #[arg(short, long, value_enum, default_value_t)]
+    output: Format,
+    #[command(flatten)]
+    policy: PolicyFlags,
+}
+
+impl SimulateCommand {
+    pub async fn run(self) -> anyhow::Result<()> {
+        logging::for_command();
+        let start = self.policy.load(None)?;
+        if let Some(id) = start.config_map {
+            bail!(
+                "the configuration points to the ConfigMap {id}; give its Policy with --policy-config-file"
+            );
+        }
+        let mut screen = (self.output == Format::Text).then(|| Screen::new(io::stderr()));
+        screen.iter_mut().for_each(|screen| screen.flash("Reading the snapshot\n"));
+        let snapshot = read_snapshot(&self.snapshot)?;
+        let pending: HashSet<_> = snapshot
+            .pods
+            .iter()
+            .filter(|pod| pod.node_name.is_none())
+            .map(|pod| pod.id.clone())
+            .collect();
+        let (nodes, residents) = (snapshot.nodes.len(), snapshot.pods.len() - pending.len());
+        let loaded = format!(
+            "Scheduling {} pending pods on {nodes} nodes, beside {residents} running pods\n",
+            pending.len()
+        );
+        screen.iter_mut().for_each(|screen| screen.keep(&loaded));
+
+        let mut signals = Signals::listen()?;
+        let data_dir = tempfile::tempdir().context("cannot make a folder for the Raft log")?;
+        let scheduling = Settings {
+            retries: Retries::InPasses,
+            serves_every_name: true,
+            max_batch: self.batch_size.into(),
+            ..Settings::default()
+        };
+        let options = Options {
+            scheduling,
+            sources: start.source.into_iter().collect(),
+            additions: start.additions,
+            scheduler_name: start.scheduler_name,
+            ..Options::new(data_dir.path())
+        };
+        let cluster = Arc::new(MemoryCluster::new(snapshot));
+        let mut local = Local::start(
+            options,
+            cluster.clone(),
+            local::listen(local::PRIVATE_ADDRESS).await?,
+            self.workers,
+        )?;
+        let outcome = tokio::select! {
+            settled = settle(&mut local, pending.len(), screen.as_mut()) => settled,
+            () = signals.until_stopped() => Err(anyhow::anyhow!("interrupted")),
+        };
+        local.shut_down().await?;
+        let Progress { first_round, last_commit, .. } = outcome?;
+        let elapsed =
+            first_round.zip(last_commit).map_or(Duration::ZERO, |(first, last)| last - first);
+        self.output.print(&Summary::new(&cluster.nodes(), &cluster.pods(), &pending, elapsed))
+    }
+}
+
+fn read_snapshot(path: &Path) -> anyhow::Result<Snapshot> {
+    let text =
+        if path == "-" { io::read_to_string(io::stdin()) } else { std::fs::read_to_string(path) };
+    let text = text.with_context(|| format!("cannot read {}", path.display()))?;
+    Snapshot::parse(&text).with_context(|| path.display().to_string())
+}
+
+async fn settle(
+    local: &mut Local,
+    pending: usize,
+    mut screen: Option<&mut Screen<Stderr>>,
+) -> anyhow::Result<Progress> {
+    loop {
+        let mut placed = 0;
+        let settled = local.coordinator.wait_for(|progress| {
+            placed = progress.placed;
+            progress.is_settled
+        });
+        let settled = tokio::time::timeout(REDRAW, settled).await;
+        let frame =
+            if settled.is_ok() { String::new() } else { format!("Placed {placed} of {pending}\n") };
+        screen.iter_mut().for_each(|screen| screen.flash(&frame));
+        if let Ok(progress) = settled {
+            return Ok(progress?);
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! `berth worker`.
+
+use clap::Args;
+
+use crate::logging;
+use crate::signals::Signals;
+
+#[derive(Args)]
+pub struct WorkerCommand {
+    /// Every coordinator's address
+    #[arg(
+        long,
+        env = "BERTH_COORDINATORS",
+        value_name = "ADDR",
+        value_delimiter = ',',
+        required = true
+    )]
+    coordinators: Vec<String>,
+    /// Unique among the workers [default: the host's name and a random suffix]
+    #[arg(long, env = "BERTH_WORKER_NAME")]
+    name: Option<String>,
+    /// 4 or more adds debug lines to the log
+    #[arg(short, long = "v", value_name = "LEVEL", default_value_t = 0)]
+    verbosity: u8,
+}
+
+impl WorkerCommand {
+    pub async fn run(self) -> anyhow::Result<()> {
+        logging::for_service(self.verbosity);
+        let mut signals = Signals::listen()?;
+        let name = match self.name {
+            Some(name) => name,
+            None => {
+                format!("{}-{:06x}", hostname::get()?.to_string_lossy(), fastrand::u32(..1 << 24))
+            }
+        };
+        tracing::info!(name, coordinators = self.coordinators.join(","), "the worker has started");
+        tokio::select! {
+            Err(error) = berth_worker::serve(name, self.coordinators) => Err(error.into()),
+            () = signals.until_stopped() => Ok(()),
+        }
+    }
+}
