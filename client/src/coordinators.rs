@@ -1,14 +1,14 @@
 //! Chooses a coordinator for each attempt, and decides whether to make another.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use berth_proto::StatusRequest;
 use berth_proto::status_service_client::StatusServiceClient;
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::transport::{Channel, Endpoint};
-use tonic::{Request, Response, Status};
+use tonic::{Response, Status};
 
 use crate::Error;
 use crate::failure::Failure;
@@ -135,8 +135,8 @@ impl Coordinators {
 struct Member {
     address: String,
     endpoint: Endpoint,
-    /// Made on first use, because making one needs a Tokio runtime. It reconnects by itself.
-    channel: OnceLock<Channel>,
+    /// Made on first use, because making one needs a Tokio runtime.
+    channel: Mutex<Option<Channel>>,
 }
 
 impl Member {
@@ -154,11 +154,15 @@ impl Member {
             .connect_timeout(LIVENESS_TIMEOUT)
             .http2_keep_alive_interval(LIVENESS_TIMEOUT)
             .keep_alive_timeout(LIVENESS_TIMEOUT);
-        Ok(Self { address, endpoint, channel: OnceLock::new() })
+        Ok(Self { address, endpoint, channel: Mutex::new(None) })
     }
 
     fn channel(&self) -> Channel {
-        self.channel.get_or_init(|| self.endpoint.connect_lazy()).clone()
+        self.slot().get_or_insert_with(|| self.endpoint.connect_lazy()).clone()
+    }
+
+    fn slot(&self) -> MutexGuard<'_, Option<Channel>> {
+        self.channel.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     async fn answer<T>(
@@ -166,17 +170,22 @@ impl Member {
         deadline: Instant,
         call: impl Future<Output = Result<Response<T>, Status>>,
     ) -> Result<T, Failure> {
-        match timeout_at(deadline, call).await {
-            Ok(Ok(response)) => Ok(response.into_inner()),
-            Ok(Err(status)) => Err(Failure::new(&status, &self.address)),
-            Err(_) => Err(Failure::silence()),
+        let failure = match timeout_at(deadline, call).await {
+            Ok(Ok(response)) => return Ok(response.into_inner()),
+            Ok(Err(status)) => Failure::new(&status, &self.address),
+            Err(_) => Failure::silence(),
+        };
+        if !matches!(failure, Failure::Final(_)) {
+            // The address may be a Service's, and a new connection may reach a healthier member.
+            self.slot().take();
         }
+        Err(failure)
     }
 
     /// Succeeds if the process answers at all, even with an error.
     async fn probe(&self, deadline: Instant) -> Result<(), Failure> {
         let mut service = StatusServiceClient::new(self.channel());
-        match self.answer(deadline, service.status(Request::new(StatusRequest {}))).await {
+        match self.answer(deadline, service.status(StatusRequest::default())).await {
             Err(Failure::NotSent(cause) | Failure::Unanswered(cause)) => {
                 Err(Failure::NotSent(cause))
             }

@@ -29,8 +29,7 @@
 //!
 //! A change that was sent but not answered may have been made. It is sent again only if it carries
 //! an `expected_version`, which keeps it from being made twice. Whenever the client cannot tell
-//! what became of a change, it returns [`Error::OutcomeUnknown`]. After any other error that
-//! [`Error`] documents as such, nothing has changed.
+//! what became of a change, it returns [`Error::OutcomeUnknown`].
 
 #![deny(missing_docs)]
 

@@ -16,8 +16,8 @@ use super::versions::parse_version;
 use crate::output::{self, Format, HoldReport, Report};
 use crate::remote::Remote;
 
-/// For finding the leader and committing, on top of the wait for the workers.
-const COMMIT_TIMEOUT: Duration = Duration::from_secs(20);
+/// For finding a coordinator that is ready, on top of the time that it is given.
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Args, Debug)]
 pub struct Apply {
@@ -60,7 +60,7 @@ struct ChangeOptions {
     /// Keep files and ConfigMaps from changing the policy for this long, such as 4h
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     hold: Option<Duration>,
-    /// How long to wait for the workers to confirm
+    /// How long the coordinator waits for the commit, and for the workers to confirm it
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "10s")]
     timeout: Duration,
 }
@@ -135,7 +135,7 @@ impl Rollback {
 
 impl ChangeOptions {
     fn client(&self, remote: &Remote) -> Result<Client, Error> {
-        remote.builder().timeout(self.timeout.saturating_add(COMMIT_TIMEOUT)).build()
+        remote.builder().timeout(self.timeout.saturating_add(SEARCH_TIMEOUT)).build()
     }
 }
 

@@ -83,6 +83,7 @@ impl Diff {
                 compare(stored(&client, None).await?, resolve(&client, version).await?)
             }
             (Some(Operand::File(from)), Some(Operand::File(to))) => {
+                ensure!(from != *"-" || to != *"-", "standard input can be only one of the two");
                 compare(resolve_offline(&from)?, resolve_offline(&to)?)
             }
             (Some(from), Some(to)) => {
@@ -133,7 +134,10 @@ async fn resolve(client: &Client, operand: Operand) -> anyhow::Result<(Side, Pol
         return Err(problems::refuse(&name, &problems::list(found.errors), &warnings));
     }
     problems::warn(&name, &warnings);
-    Ok((Side::File(name), read_resolved(&found.resolved)?))
+    let mut policy: Policy = read_resolved(&found.resolved)?;
+    // A version is read back without its private keys, which would make each seem to be added.
+    policy.extenders.iter_mut().for_each(|extender| extender.tls.key_data = None);
+    Ok((Side::File(name), policy))
 }
 
 fn resolve_offline(path: &Path) -> anyhow::Result<(Side, Policy)> {
