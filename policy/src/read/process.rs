@@ -24,7 +24,11 @@ pub fn read<'a>(root: impl Fn(&str) -> Field<'a>, dialect: Dialect) -> Settings 
     let delay = [root("delayCacheUntilActive")];
     no_effect(&delay, |it| it.boolean() == Some(true), "every member keeps its cache warm");
     let addresses = ["healthzBindAddress", "metricsBindAddress"].map(&root);
-    no_effect(&addresses, has_text, "Berth serves health and metrics at --http");
+    no_effect(
+        &addresses,
+        has_text,
+        "Berth has no HTTP endpoint; it answers gRPC health checks at --listen",
+    );
     no_effect(&[root("failureDomains")], has_text, "pod affinity terms name their own topologyKey");
     settings
 }
