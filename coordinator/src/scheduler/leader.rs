@@ -12,12 +12,9 @@ use prost::Message;
 
 use super::mirror::Mirror;
 use super::queue::Ticket;
-use super::workers::{LinkId, Workers};
+use super::workers::{LinkId, MAX_WORK_TICKS, Workers};
 use super::{Effect, Settings};
 use crate::ledger::{Ledger, partitions};
-
-/// A round that a live worker leaves unanswered for this many ticks, which is a minute, is given up.
-const MAX_ROUND_TICKS: u32 = 2400;
 
 /// A placement may name a pod that this member's watch has yet to show. Taking that pod for gone
 /// would give its room away while a bind for it can still land.
@@ -26,9 +23,7 @@ enum Barrier {
     Ahead,
     /// The watch may be quiet, or etcd may have been restored to an earlier state. A list begun now
     /// is at least as new as anything that an earlier leader saw.
-    AwaitingList {
-        lists_before: u64,
-    },
+    AwaitingList,
     Passed,
 }
 
@@ -100,15 +95,16 @@ impl Leader {
 
     /// Once the mirror is as new as the ledger, counts the open placements as made and finishes them.
     pub fn catch_up(&mut self, cx: &mut Context) {
-        let Mirror { state, pods, position, is_synced, requested_lists } = cx.mirror;
+        let Mirror { state, pods, position, is_synced, awaits_list } = cx.mirror;
         match self.barrier {
             Barrier::Passed => return,
             _ if !*is_synced => return,
             _ if *position >= cx.ledger.barrier => {}
-            Barrier::AwaitingList { lists_before } if *requested_lists > lists_before => {}
-            Barrier::AwaitingList { .. } => return,
+            // One request at a time: a list asked for in an earlier term may be older than the ledger.
+            _ if *awaits_list => return,
+            Barrier::AwaitingList => {}
             Barrier::Ahead => {
-                self.barrier = Barrier::AwaitingList { lists_before: *requested_lists };
+                (self.barrier, *awaits_list) = (Barrier::AwaitingList, true);
                 return cx.effects.push(Effect::RelistPods);
             }
         }
@@ -220,7 +216,7 @@ impl Leader {
             return Vec::new();
         };
         round.ticks += 1;
-        let is_late = |reply: &Option<_>| reply.is_none() && round.ticks > MAX_ROUND_TICKS;
+        let is_late = |reply: &Option<_>| reply.is_none() && round.ticks > MAX_WORK_TICKS;
         round.replies.iter().filter(|(_, reply)| is_late(reply)).map(|(link, _)| *link).collect()
     }
 

@@ -17,8 +17,8 @@ pub struct Mirror {
     pub position: u64,
     /// Every kind has been listed.
     pub is_synced: bool,
-    /// The number of pod lists that have come on request.
-    pub requested_lists: u64,
+    /// A list of pods has been asked for, and has not come.
+    pub awaits_list: bool,
 }
 
 impl Mirror {
@@ -28,7 +28,7 @@ impl Mirror {
             pods: Pods::new(retries),
             position: 0,
             is_synced: false,
-            requested_lists: 0,
+            awaits_list: false,
         }
     }
 
@@ -43,7 +43,7 @@ impl Mirror {
                     .for_each(|id| pods.remove(state, id));
                 list.into_iter().for_each(|pod| pods.put(state, pod, now));
                 self.position = position;
-                self.requested_lists += u64::from(requested);
+                self.awaits_list &= !requested;
             }
             Change::Pod(pod) => {
                 self.position = self.position.max(pod.resource_version);

@@ -30,7 +30,8 @@ pub use self::queue::Retries;
 pub use self::status::Progress;
 pub use self::workers::LinkId;
 use self::workers::Workers;
-use crate::ledger::{Applied, Ledger, Unreadable, Verdict};
+pub use crate::ledger::Verdict;
+use crate::ledger::{Applied, Ledger, Unreadable};
 
 /// How often [`Input::Tick`] is due.
 pub const TICK: Duration = Duration::from_millis(25);
@@ -327,8 +328,8 @@ impl Scheduler {
     }
 
     fn tick(&mut self, now: Instant) {
-        for link in self.workers.tick() {
-            self.drop_worker(link, "it has gone silent");
+        for (link, reason) in self.workers.tick() {
+            self.drop_worker(link, reason);
         }
         for link in self.lead(now).map(|(leader, mut cx)| leader.tick(&mut cx)).unwrap_or_default()
         {

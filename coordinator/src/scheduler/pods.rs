@@ -319,7 +319,10 @@ impl Pods {
 
     /// Leaves every placement to the next leader.
     pub fn step_down(&mut self, state: &mut ClusterState) {
-        for ticket in std::mem::take(&mut self.placements).into_values() {
+        // A pod may join the queue here, so the order must be repeatable.
+        let mut placed = Vec::from_iter(std::mem::take(&mut self.placements).into_values());
+        placed.sort_unstable();
+        for ticket in placed {
             let placed = self.pending.get_mut(&ticket).and_then(|pending| pending.placed.take());
             self.evict(state, placed.map(|placed| placed.resident));
             self.queue.activate(ticket);

@@ -27,7 +27,8 @@ pub struct Report {
 enum Patch {
     #[default]
     None,
-    Sent,
+    /// Over this resourceVersion. A result for another answers a patch of an earlier term.
+    Sent(u64),
     /// Written over this resourceVersion, which the watch still shows.
     Unseen(u64),
 }
@@ -131,7 +132,7 @@ impl Reports {
                         observed_generation: pod.generation,
                         is_transition: pod.not_scheduled.is_none(),
                     }));
-                    state.patch = Patch::Sent;
+                    state.patch = Patch::Sent(pod.resource_version);
                     self.in_flight += 1;
                     continue;
                 }
@@ -150,7 +151,8 @@ impl Reports {
     ) {
         self.in_flight = self.in_flight.saturating_sub(1);
         let Some((ticket, pod)) = pod else { return };
-        let Some(state) = self.states.get_mut(&ticket).filter(|state| state.patch == Patch::Sent)
+        let Some(state) =
+            self.states.get_mut(&ticket).filter(|state| state.patch == Patch::Sent(over))
         else {
             return;
         };

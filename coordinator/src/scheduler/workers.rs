@@ -18,6 +18,8 @@ use crate::ledger::partitions::{MAX_WORKERS, owner};
 /// A worker beats every 200 ms, even while it scores. Ticks are counted rather than time, so that a
 /// coordinator which was itself paused does not blame its workers.
 const MAX_SILENT_TICKS: u32 = 40;
+/// A worker that beats, but takes longer than this minute over a round or a shard, has hung.
+pub const MAX_WORK_TICKS: u32 = 2400;
 /// Keeps a message to a few megabytes, even with heavily labelled nodes.
 const CHANGES_PER_MESSAGE: usize = 1024;
 
@@ -29,6 +31,8 @@ struct Worker {
     name: String,
     heartbeat: Heartbeat,
     silent_ticks: u32,
+    /// For how long it has been behind the map that it was sent.
+    loading_ticks: u32,
     sent: Sent,
 }
 
@@ -76,6 +80,7 @@ impl Workers {
                 name,
                 heartbeat: Heartbeat::default(),
                 silent_ticks: 0,
+                loading_ticks: 0,
                 sent: Sent::default(),
             },
         );
@@ -94,14 +99,20 @@ impl Workers {
         }
     }
 
-    /// Returns the workers that have been silent for too long.
-    pub fn tick(&mut self) -> Vec<LinkId> {
-        self.links.values_mut().for_each(|worker| worker.silent_ticks += 1);
-        self.links
-            .iter()
-            .filter(|(_, worker)| worker.silent_ticks > MAX_SILENT_TICKS)
-            .map(|(link, _)| *link)
-            .collect()
+    /// Returns the workers that have kept the others waiting for too long, each with the reason.
+    pub fn tick(&mut self) -> Vec<(LinkId, &'static str)> {
+        let mut late = Vec::new();
+        for (link, worker) in &mut self.links {
+            let is_loading = worker.heartbeat.epoch < worker.sent.epoch;
+            worker.loading_ticks = if is_loading { worker.loading_ticks + 1 } else { 0 };
+            worker.silent_ticks += 1;
+            if worker.silent_ticks > MAX_SILENT_TICKS {
+                late.push((*link, "it has gone silent"));
+            } else if worker.loading_ticks > MAX_WORK_TICKS {
+                late.push((*link, "it has not loaded its shard"));
+            }
+        }
+        late
     }
 
     pub fn is_empty(&self) -> bool {
