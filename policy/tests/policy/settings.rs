@@ -74,6 +74,6 @@ fn a_setting_with_no_effect_gets_one_warning() {
         (v1("parallelism: 16"), "number of workers"),
         (v1("leaderElection: {resourceLock: leases, resourceName: a}"), "takes no lock"),
         (v1("enableProfiling: true\nenableContentionProfiling: true"), "profiler"),
-        (config("v1beta2", "metricsBindAddress: 0.0.0.0:10251"), "--http"),
+        (config("v1beta2", "metricsBindAddress: 0.0.0.0:10251"), "--listen"),
     ]);
 }
