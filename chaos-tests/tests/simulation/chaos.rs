@@ -1,0 +1,231 @@
+//! Runs in which a seed picks the cluster, the workload and the faults.
+
+use std::ops::RangeInclusive;
+use std::panic::catch_unwind;
+use std::sync::Arc;
+
+use berth_coordinator::scheduler::Settings;
+use berth_engine::model::{Node, Pod};
+use fastrand::Rng;
+
+use crate::rig::{App, Health, Hold, LASTING_NODES, Rates, SECOND, Violation, World, node, pod};
+
+const DEFAULT_SEEDS: RangeInclusive<u64> = 1..=40;
+const STORM_TICKS: u64 = 15 * SECOND;
+const HOLDS: [Hold; 9] = [
+    Hold::Process,
+    Hold::PodWatch,
+    Hold::PodList,
+    Hold::PodDelivery,
+    Hold::NodeDelivery,
+    Hold::LogEvents,
+    Hold::Proposals,
+    Hold::Writes,
+    Hold::Results,
+];
+
+struct Storm {
+    world: World,
+    rng: Rng,
+    nodes: Vec<Node>,
+    /// Few enough that names are used again.
+    pod_names: usize,
+    /// Chances in each tick.
+    change_rate: f64,
+    fault_rate: f64,
+}
+
+impl Storm {
+    fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let settings = Settings {
+            max_batch: rng.choice([1, 4, 256]).unwrap(),
+            max_open_placements: rng.choice([4, 2048, 2048]).unwrap(),
+            ..Settings::default()
+        };
+        let members = rng.choice([1, 3, 3, 3, 5]).unwrap();
+        let mut world = World::new(rng.u64(..), members, rng.usize(1..=4), &settings);
+        world.around.rates = Rates {
+            lag: rng.choice([0.0, 0.2, 0.6]).unwrap(),
+            message_loss: rng.choice([0.0, 0.02, 0.2]).unwrap(),
+            write_fault: rng.choice([0.0, 0.1, 0.5]).unwrap(),
+        };
+        let count = rng.usize(LASTING_NODES..=10);
+        let nodes: Vec<_> = (0..count).map(|number| node(number, rng.i64(2..=6))).collect();
+        nodes.iter().for_each(|node| world.api().put_node(node.clone()));
+        Self {
+            world,
+            nodes,
+            pod_names: rng.usize(10..=50),
+            change_rate: rng.choice([0.1, 0.3, 0.5]).unwrap(),
+            fault_rate: rng.choice([0.01, 0.03, 0.08]).unwrap(),
+            rng,
+        }
+    }
+
+    fn rage(mut self) -> World {
+        (0..self.rng.usize(..self.pod_names)).for_each(|_| self.change_pod());
+        for _ in 0..STORM_TICKS {
+            if self.rng.f64() < self.change_rate {
+                match self.rng.u8(..20) {
+                    0 | 1 => self.change_node(),
+                    2 => (0..10).for_each(|_| self.change_pod()),
+                    _ => self.change_pod(),
+                }
+            }
+            if self.rng.f64() < self.fault_rate {
+                self.strike();
+            }
+            let has_policy = !self.world.around.checker.acknowledged.is_empty();
+            if self.rng.f64() < if has_policy { 0.01 } else { 0.2 } {
+                let member = self.victim();
+                self.world.change_policy(member);
+            }
+            for health in &mut self.world.around.workers {
+                if self.rng.u64(..SECOND) == 0 {
+                    *health = Health::Well;
+                }
+            }
+            self.world.pass(1);
+        }
+        self.world
+    }
+
+    fn change_pod(&mut self) {
+        let (rng, api) = (&mut self.rng, self.world.api());
+        let name = format!("p{}", rng.usize(..self.pod_names));
+        match rng.u8(..12) {
+            0 | 1 => api.delete(&name),
+            2..=4 => api.edit(&name, |pod| pod.gated = false),
+            5 => api.edit(&name, |pod| Arc::make_mut(&mut pod.footprint).terminating = true),
+            _ => {
+                let pod = pod(&name, rng.choice(App::ALL).unwrap(), rng.i64(1..=3));
+                api.create(Pod { priority: rng.i32(0..3), gated: rng.u8(..10) == 0, ..pod });
+            }
+        }
+    }
+
+    /// Never the first, which [`App::Certain`] counts on.
+    fn change_node(&mut self) {
+        let number = self.rng.usize(1..self.nodes.len());
+        let node = self.nodes[number].clone();
+        match self.rng.u8(..4) {
+            0 if number >= LASTING_NODES => self.world.api().delete_node(&node.name),
+            roll => self.world.api().put_node(Node { unschedulable: roll == 1, ..node }),
+        }
+    }
+
+    /// Most often the leader.
+    fn victim(&mut self) -> u64 {
+        let anyone = self.rng.choice(self.world.ids()).unwrap();
+        self.world.leader().filter(|_| self.rng.u8(..3) > 0).unwrap_or(anyone)
+    }
+
+    fn strike(&mut self) {
+        let id = self.victim();
+        let (rng, world) = (&mut self.rng, &mut self.world);
+        let duration = rng.u64(1..3 * SECOND);
+        let until = world.around.now + duration;
+        let worker = rng.usize(..world.around.workers.len());
+        match rng.u8(..18) {
+            0 => world.crash(id, duration / 2),
+            1 => world.member(id).disk.fail_after(rng.u64(..4)),
+            2 => drop(world.member(id).holds.insert(Hold::Process, until)),
+            3..=7 => {
+                for _ in 0..rng.u8(1..=3) {
+                    let anyone = rng.choice(world.ids()).unwrap();
+                    let holds = &mut world.member(if rng.bool() { id } else { anyone }).holds;
+                    holds.insert(rng.choice(HOLDS).unwrap(), until);
+                }
+            }
+            8 | 9 => {
+                let (outward, inward) =
+                    rng.choice([(true, true), (true, false), (false, true)]).unwrap();
+                for other in world.ids().into_iter().filter(|_| rng.u8(..5) > 0) {
+                    world.around.cuts.extend(outward.then_some(((id, other), until)));
+                    world.around.cuts.extend(inward.then_some(((other, id), until)));
+                }
+            }
+            // Only a leader with a successor at hand accepts.
+            10 | 11 => drop(world.member(id).replica.transfer_leader(None)),
+            12 => world.break_stream(id, worker),
+            13 => {
+                world.around.workers[worker] =
+                    rng.choice([Health::Stalled, Health::Hung, Health::Dead]).unwrap();
+            }
+            14 => world.member(id).pods.break_watch(),
+            15 => world.member(id).nodes.break_watch(),
+            _ => self.depose_ahead_of_the_others(id, until),
+        }
+    }
+
+    /// The next leader inherits placements of pods that it has not seen. Faults that come one by one
+    /// would seldom line up so.
+    fn depose_ahead_of_the_others(&mut self, id: u64, until: u64) {
+        let blindness = self.rng.choice([Hold::PodWatch, Hold::PodDelivery]).unwrap();
+        for (other, member) in &mut self.world.members {
+            member.holds.insert(if *other == id { Hold::Writes } else { blindness }, until);
+        }
+        (0..10).for_each(|_| self.change_pod());
+        self.world.pass(self.rng.u64(..SECOND / 2));
+        if self.rng.bool() || self.world.member(id).replica.transfer_leader(None).is_err() {
+            self.world.member(id).holds.insert(Hold::Process, until);
+        }
+    }
+}
+
+fn run(seed: u64) -> World {
+    let mut world = Storm::new(seed).rage();
+    world.heal_and_judge();
+    world
+}
+
+fn seeds() -> RangeInclusive<u64> {
+    let Ok(text) = std::env::var("BERTH_SEEDS") else { return DEFAULT_SEEDS };
+    let (first, last) = text.split_once('-').unwrap_or((&text, &text));
+    let number = |text: &str| text.parse().expect("BERTH_SEEDS must be N or FIRST-LAST");
+    number(first)..=number(last)
+}
+
+#[test]
+fn every_promise_holds_under_random_faults() {
+    let mut placements = 0;
+    for seed in seeds() {
+        let Ok(count) = catch_unwind(|| run(seed).placed().len()) else {
+            panic!(
+                "replay with: BERTH_SEEDS={seed} cargo test -p berth-chaos-tests \
+                 --test simulation random_faults"
+            );
+        };
+        placements += count;
+    }
+    println!("{placements} placements");
+    assert!(placements > seeds().count(), "there was too little traffic to prove anything");
+}
+
+/// Every hash map has a random order of its own, so two runs in one process are a fair test.
+#[test]
+fn a_seed_repeats_its_history() {
+    for seed in seeds().take(4) {
+        let [first, second] = [run(seed).around, run(seed).around];
+        assert!(first.checker.log == second.checker.log, "seed {seed}: the logs differ");
+        assert!(first.checker.writes == second.checker.writes, "seed {seed}: the writes differ");
+    }
+}
+
+#[test]
+fn without_fencing_the_checker_fails() {
+    let violations = |seed| {
+        let mut storm = Storm::new(seed);
+        storm.world.api().ignores_resource_versions = true;
+        storm.world.around.rates.write_fault = 0.5;
+        storm.rage().around.checker.violations
+    };
+    let (mut bad_bind, mut bad_condition) = (false, false);
+    let has_seen_both = DEFAULT_SEEDS.flat_map(violations).any(|violation| {
+        bad_bind |= matches!(violation, Violation::BindBreaks { .. });
+        bad_condition |= matches!(violation, Violation::ConditionOnBoundPod { .. });
+        bad_bind && bad_condition
+    });
+    assert!(has_seen_both);
+}
