@@ -39,6 +39,16 @@ pub enum EditError {
     Uncertain,
 }
 
+impl EditError {
+    /// Nothing is known to be wrong with the change itself.
+    pub fn is_transient(&self) -> bool {
+        matches!(
+            self,
+            Self::Unavailable(_) | Self::Uncertain | Self::DefaultScheduler(Objection::Unknown(_))
+        )
+    }
+}
+
 impl From<Stopped> for EditError {
     fn from(_: Stopped) -> Self {
         Self::Unavailable("it is stopping")
@@ -58,7 +68,7 @@ pub struct Draft {
     pub source: String,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Terms {
     pub author: String,
     pub note: String,
@@ -108,12 +118,18 @@ impl Editor {
     }
 
     /// An earlier version's content, under the present `--scheduler-name`.
-    pub fn reissue(&self, version: &Version, source: String) -> Result<Draft, EditError> {
-        let mut policy = version.policy.clone();
-        if let Some(name) = &self.scheduler_name {
-            policy.rename_profile(name)?;
+    pub async fn reissue(&self, version: &Version, source: String) -> Result<Draft, EditError> {
+        let (mut policy, document) = (version.policy.clone(), version.record.document.clone());
+        if let Some(name) = &self.scheduler_name
+            && let Err(error) = policy.rename_profile(name)
+        {
+            // Under an earlier name, only the document still shows which was `default-scheduler`.
+            let written = Self::parse(&document, self.parse_options()).await.ok();
+            let position = written.and_then(|written| written.policy.profile_index(name));
+            let profile = position.and_then(|position| policy.profiles.get_mut(position));
+            profile.ok_or(error)?.scheduler_name = name.clone();
         }
-        Ok(Draft { policy, document: version.record.document.clone(), source })
+        Ok(Draft { policy, document, source })
     }
 
     /// Whether a valid policy is safe to run here.

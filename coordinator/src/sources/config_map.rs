@@ -47,6 +47,7 @@ impl PolicyConfigMap {
                     last_fault = error.to_string();
                     tracing::warn!("cannot watch the ConfigMap {}: {error}", self.id);
                 }
+                Ok(Ok(())) => last_fault.clear(),
                 _ => {}
             }
             tokio::time::sleep(RETRY).await;

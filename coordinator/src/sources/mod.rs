@@ -3,6 +3,7 @@
 mod config_map;
 mod file;
 
+use std::mem::{Discriminant, discriminant};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -139,6 +140,9 @@ pub(crate) struct Agent {
     standing: watch::Sender<Standing>,
     /// The content was valid and was refused, for a reason that may pass.
     is_waiting: bool,
+    /// The kind of refusal last reported for the present content. A retry's message may differ, in
+    /// a count of pods say, and that is worth no further warning or event.
+    reported: Option<Discriminant<EditError>>,
 }
 
 impl Agent {
@@ -152,13 +156,19 @@ impl Agent {
         tasks.spawn(source.clone().follow(sender));
         let standing = watch::Sender::default();
         let gauge = Gauge { name: source.name(), standing: standing.subscribe() };
-        (Self { source, member, editor, content, standing, is_waiting: false }, gauge)
+        (
+            Self { source, member, editor, content, standing, is_waiting: false, reported: None },
+            gauge,
+        )
     }
 
     pub async fn run(mut self) {
         loop {
             tokio::select! {
-                changed = self.content.changed() => if changed.is_err() { return },
+                changed = self.content.changed() => match changed {
+                    Ok(()) => (self.is_waiting, self.reported) = (false, None),
+                    Err(_) => return,
+                },
                 () = tokio::time::sleep(RETRY), if self.is_waiting => {}
             }
             // Whatever went wrong is in the log and in the status.
@@ -175,10 +185,9 @@ impl Agent {
         self.is_waiting =
             !matches!(result, Ok(()) | Err(EditError::Document(_) | EditError::Invalid(_)));
         let error = result.as_ref().err().map(ToString::to_string).unwrap_or_default();
-        let is_new = self.standing.send_if_modified(|standing| {
-            std::mem::replace(&mut standing.error, error.clone()) != error
-        });
-        if is_new && !error.is_empty() {
+        self.standing.send_modify(|standing| standing.error.clone_from(&error));
+        let kind = result.as_ref().err().map(discriminant);
+        if std::mem::replace(&mut self.reported, kind) != kind && kind.is_some() {
             tracing::warn!(
                 source = self.source.name(),
                 error,
@@ -247,11 +256,14 @@ pub(crate) async fn settle(
         order.reverse();
     }
     for agent in order {
-        // After any other refusal there is still a policy to run, and the source is tried again.
-        if let Err(error @ EditError::DefaultScheduler(_)) =
-            agent.offer(options.clone(), terms()).await
-        {
-            return Err(error);
+        while let Err(error) = agent.offer(options.clone(), terms()).await {
+            match error {
+                // A static pod starts with the API server, and may well be up first.
+                error if error.is_transient() => tokio::time::sleep(RETRY).await,
+                EditError::DefaultScheduler(_) => return Err(error),
+                // There is still a policy to run, and the source is tried again later.
+                _ => break,
+            }
         }
     }
     let deadline = Instant::now() + COMMIT_TIMEOUT;
@@ -270,7 +282,7 @@ pub(crate) async fn settle(
         let sighting = Some(Sighting { member, source: "default".into(), hash: 0 });
         return editor.commit(Some(draft), Terms { sighting, ..terms }, deadline).await.map(drop);
     };
-    let renamed = editor.reissue(&active, "flags".into())?;
+    let renamed = editor.reissue(&active, "flags".into()).await?;
     if renamed.policy != active.policy {
         editor
             .commit(

@@ -14,6 +14,7 @@ const MAX_HOLD: Duration = Duration::from_secs(365 * 86_400);
 const MAX_NOTE_BYTES: usize = 1024;
 const MAX_AUTHOR_BYTES: usize = 256;
 
+#[derive(Clone)]
 pub struct Call {
     pub terms: Terms,
     pub dry_run: bool,

@@ -75,6 +75,25 @@ impl Config {
             warnings: Vec::new(),
         })
     }
+
+    /// A preset builds on the active policy, so it must not land on another. If one gets in first,
+    /// it is built again, unless the caller expected a version.
+    async fn apply_preset(
+        &self,
+        preset: &str,
+        profile: &str,
+        call: Call,
+    ) -> Result<UpdateResponse, EditError> {
+        loop {
+            let (_, active) = self.policies()?;
+            let mut attempt = call.clone();
+            attempt.terms.expected_version.get_or_insert(active.number());
+            match self.apply(with_preset(&active.policy, preset, profile)?, attempt).await {
+                Err(EditError::Stale { .. }) if call.terms.expected_version.is_none() => {}
+                outcome => return outcome,
+            }
+        }
+    }
 }
 
 #[tonic::async_trait]
@@ -82,28 +101,25 @@ impl ConfigService for Config {
     type WatchStream = BoxStream<'static, Result<WatchResponse, Status>>;
 
     async fn update(&self, request: Request<UpdateRequest>) -> Reply<UpdateResponse> {
-        let mut call = Call::read(&request, request.get_ref())?;
+        let call = Call::read(&request, request.get_ref())?;
         let UpdateRequest { document, preset, profile, .. } = request.into_inner();
-        let (_, active) = self.policies()?;
-        let (draft, warnings) = match (document.is_empty(), preset.is_empty()) {
+        // A nameless profile takes its name from the active policy, so that must be known.
+        self.policies()?;
+        Ok(Response::new(match (document.is_empty(), preset.is_empty()) {
             (false, true) if profile.is_empty() => {
                 let parsed = Editor::parse(&document, self.editor.parse_options()).await?;
                 let warnings =
                     problems(parsed.warnings).chain(settings_warning(&parsed.settings)).collect();
-                (Draft { policy: parsed.policy, document, source: "api".into() }, warnings)
+                let draft = Draft { policy: parsed.policy, document, source: "api".into() };
+                UpdateResponse { warnings, ..self.apply(draft, call).await? }
             }
-            (true, false) => {
-                // It builds on the active policy, so it must not land on another.
-                call.terms.expected_version.get_or_insert(active.number());
-                (with_preset(&active.policy, &preset, &profile)?, Vec::new())
-            }
+            (true, false) => self.apply_preset(&preset, &profile, call).await?,
             _ => {
                 return Err(Status::invalid_argument(
                     "give either a document, or a preset and perhaps its profile",
                 ));
             }
-        };
-        Ok(Response::new(UpdateResponse { warnings, ..self.apply(draft, call).await? }))
+        }))
     }
 
     async fn rollback(&self, request: Request<RollbackRequest>) -> Reply<UpdateResponse> {
@@ -139,7 +155,8 @@ impl ConfigService for Config {
             }
             chosen => chosen,
         };
-        let draft = self.editor.reissue(find(&policies, target)?, format!("rollback:{target}"))?;
+        let draft =
+            self.editor.reissue(find(&policies, target)?, format!("rollback:{target}")).await?;
         Ok(Response::new(self.apply(draft, call).await?))
     }
 
