@@ -6,7 +6,10 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use berth_coordinator::{Additions, Source};
 use berth_engine::model::NamespacedName;
-use berth_policy::{Name, ParseOptions, Parsed, Policy, PolicySource, Settings, Strategy};
+use berth_policy::{
+    DEFAULT_SCHEDULER_NAME, Name, ParseOptions, Parsed, Policy, PolicySource, Problem, Profile,
+    Settings, Strategy,
+};
 use clap::Args;
 use tokio::sync::Notify;
 
@@ -35,6 +38,8 @@ pub struct Start {
     pub policy: Policy,
     pub settings: Settings,
     pub source: Option<Source>,
+    /// About the source. A coordinator logs them itself, whenever it reads that.
+    pub warnings: Vec<Problem>,
     pub additions: Additions,
     pub scheduler_name: Option<Name>,
     /// Where the configuration's `algorithmSource` points.
@@ -63,6 +68,7 @@ impl PolicyFlags {
             settings: Settings::default(),
             scheduler_name: self.scheduler_name,
             config_map: None,
+            warnings: Vec::new(),
         };
         if let Some(name) = &start.scheduler_name {
             start.policy.rename_profile(name).context("--scheduler-name")?;
@@ -74,15 +80,22 @@ impl PolicyFlags {
             start.settings = parsed.settings.clone();
             match (start.settings.policy_source.take(), &policy_file) {
                 (None, None) => start.take(path, text, parsed, reload.clone()),
-                (_, Some(_)) => tracing::warn!(
-                    "--policy-config-file overrides the policy in {}",
-                    path.display()
-                ),
+                (_, Some(_)) => {
+                    // Its settings still count, and no coordinator will read it.
+                    for warning in parsed.warnings {
+                        tracing::warn!("{}: {warning}", path.display());
+                    }
+                    tracing::warn!(
+                        "--policy-config-file overrides the policy in {}",
+                        path.display()
+                    );
+                }
                 (Some(PolicySource::File(file)), None) => {
                     (start.additions.configuration, policy_file) = (Some(text), Some(file.into()));
                 }
                 (Some(PolicySource::ConfigMap { namespace, name }), None) => {
                     (start.additions.configuration, start.source) = (Some(text), None);
+                    start.warnings = parsed.warnings;
                     start.config_map = Some(NamespacedName::new(namespace, name));
                 }
             }
@@ -120,11 +133,25 @@ impl Start {
                 path.display()
             );
         }
+        if let Some(name) = &self.scheduler_name
+            && let Ok(unnamed) = berth_policy::parse(
+                &self.additions.complete(text.clone()),
+                &ParseOptions::default(),
+            )
+            && let [Profile { scheduler_name: own, .. }] = &unnamed.policy.profiles[..]
+            && own != name
+            && own != DEFAULT_SCHEDULER_NAME
+        {
+            tracing::warn!(
+                "--scheduler-name is {name:?}, which overrides {own:?} in {}",
+                path.display()
+            );
+        }
+        self.warnings = parsed.warnings;
         (self.policy, self.source) = (parsed.policy, Some(Source::File { path, text, reload }));
     }
 }
 
-/// Warnings are left to the coordinator, which logs them whenever it reads the source.
 fn parse(path: &Path, text: &str, options: &ParseOptions) -> anyhow::Result<Parsed> {
     berth_policy::parse(text, options).map_err(|found| {
         problems::refuse(

@@ -43,7 +43,7 @@ pub struct RunCommand {
     write_config_to: Option<PathBuf>,
     #[command(flatten)]
     policy: PolicyFlags,
-    /// A ConfigMap to watch for the policy. At the start it wins over --config
+    /// A ConfigMap to watch for the policy. At the first start it wins over --config
     #[arg(long, env = "BERTH_POLICY_CONFIGMAP", value_name = "NAMESPACE/NAME")]
     policy_configmap: Option<String>,
     #[arg(long, hide = true, default_value = "kube-system")]
@@ -69,8 +69,17 @@ impl RunCommand {
         let named_map = self
             .policy_configmap
             .map(|name| config_map_id(&name, &self.policy_configmap_namespace));
-        let config_map = named_map.transpose()?.or(start.config_map);
+        let config_map = match (named_map.transpose()?, start.config_map) {
+            (Some(flag), Some(file)) if flag != file => {
+                tracing::warn!(
+                    "--policy-configmap is {flag}, which overrides the configuration file's {file}"
+                );
+                Some(flag)
+            }
+            (flag, file) => flag.or(file),
+        };
         if let Some(path) = &self.write_config_to {
+            start.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
             config_map
                 .iter()
                 .for_each(|id| tracing::warn!("the policy in the ConfigMap {id} is not written"));
