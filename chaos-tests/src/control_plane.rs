@@ -40,6 +40,10 @@ impl ControlPlane {
         &self.api
     }
 
+    pub fn kill_api_server(&mut self) -> Result<()> {
+        self.api_server.kill()
+    }
+
     /// Kills the API server and starts it again at the same address, on the same etcd.
     pub fn restart_api_server(&mut self) -> Result<()> {
         self.api_server.restart()?;

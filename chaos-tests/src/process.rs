@@ -10,7 +10,7 @@ use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
 /// Only ends a wait that would never end. No test passes by being quick.
@@ -49,6 +49,12 @@ impl Process {
         self.child.kill()?;
         self.child.wait()?;
         Ok(())
+    }
+
+    /// Sends SIGHUP.
+    pub fn hang_up(&mut self) -> Result<()> {
+        self.ensure_running()?;
+        output(Command::new("sh").args(["-c", &format!("kill -HUP {}", self.child.id())])).map(drop)
     }
 
     /// Runs the same command again in the same folder, after killing the process if it lives.
@@ -146,6 +152,14 @@ fn poll<T>(mut check: impl FnMut() -> Result<Option<T>>) -> Result<T> {
         }
         thread::sleep((waited / 4).clamp(Duration::from_millis(2), LONGEST_POLL_INTERVAL));
     }
+}
+
+/// Runs a command to its end, and returns its standard output if it succeeds.
+pub fn output(command: &mut Command) -> Result<String> {
+    let output = command.output().with_context(|| format!("starting {command:?}"))?;
+    let errors = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{command:?} ended with {}: {errors}", output.status);
+    Ok(String::from_utf8(output.stdout)?)
 }
 
 pub fn scratch_folder() -> Result<TempDir> {

@@ -40,7 +40,7 @@ pub struct Scheduler {
     pub process: Process,
     /// Berth serves gRPC here, and kube-scheduler its metrics.
     pub address: SocketAddr,
-    _configuration_folder: TempDir,
+    _configuration_folder: Option<TempDir>,
 }
 
 impl Scheduler {
@@ -50,9 +50,8 @@ impl Scheduler {
             json!({"clientConnection": {"kubeconfig": plane.credentials.kubeconfig()}});
         let mut command = match program {
             Program::Berth { workers } => {
-                let mut command = Command::new(programs::berth()?);
-                command.args(["run", "--workers", &workers.to_string()]);
-                command.args(["--listen", &address.to_string(), "--data-dir", "data"]);
+                let mut command = berth_run(address)?;
+                command.args(["--workers", &workers.to_string()]);
                 command
             }
             Program::KubeScheduler | Program::VerboseKubeScheduler => {
@@ -73,7 +72,16 @@ impl Scheduler {
         let file = folder.path().join("config.json");
         fs::write(&file, defaults.with(configuration).to_string())?;
         command.arg("--config").arg(file);
-        Ok(Self { process: Process::start(command)?, address, _configuration_folder: folder })
+        Ok(Self { process: Process::start(command)?, address, _configuration_folder: Some(folder) })
+    }
+
+    /// Starts `berth run` with a kubeconfig and these flags, and no configuration of its own.
+    pub fn start_with_flags(plane: &ControlPlane, flags: &[&str]) -> Result<Self> {
+        let address = free_address()?;
+        let mut command = berth_run(address)?;
+        command.arg(format!("--kubeconfig={}", plane.credentials.kubeconfig().display()));
+        command.args(flags);
+        Ok(Self { process: Process::start(command)?, address, _configuration_folder: None })
     }
 
     /// Starts a `berth worker` that serves this Berth.
@@ -87,6 +95,12 @@ impl Scheduler {
     pub fn metrics(&self, plane: &ControlPlane) -> Result<String> {
         Api::new(self.address, &plane.credentials).get_text("/metrics")
     }
+}
+
+fn berth_run(address: SocketAddr) -> Result<Command> {
+    let mut command = Command::new(programs::berth()?);
+    command.args(["run", "--listen", &address.to_string(), "--data-dir", "data"]);
+    Ok(command)
 }
 
 impl Drop for Scheduler {

@@ -60,3 +60,42 @@ fn default_scheduler_is_served_when_there_is_no_lease() -> Result<()> {
     assert_eq!(node_of(&stage.bound(&ordinary_pod())?), Some("only"));
     Ok(())
 }
+
+#[test]
+#[ignore = "needs etcd and kube-apiserver"]
+fn a_first_start_as_default_scheduler_waits_for_the_api_server() -> Result<()> {
+    let mut plane = ControlPlane::start()?;
+    plane.api().create_all(&[node("only", "1", "1Gi"), ordinary_pod()])?;
+    plane.kill_api_server()?;
+    let berth = Scheduler::start(BERTH, &plane, serving(DEFAULT_SCHEDULER, false))?;
+    let mut stage = Stage { berth, plane };
+    stage.logged("to be readable")?;
+    stage.plane.restart_api_server()?;
+    assert_eq!(node_of(&stage.bound(&ordinary_pod())?), Some("only"));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs etcd and kube-apiserver"]
+fn kubeadms_command_line_is_accepted_with_a_warning_for_each_inert_flag() -> Result<()> {
+    // The harness adds its fifth flag, --kubeconfig.
+    let flags = [
+        "--authentication-kubeconfig=/etc/kubernetes/scheduler.conf",
+        "--authorization-kubeconfig=/etc/kubernetes/scheduler.conf",
+        "--bind-address=127.0.0.1",
+        "--leader-elect=true",
+    ];
+    let web = pod("web", json!({})).with(json!({"spec": {"schedulerName": "berth"}}));
+    let mut stage = Stage::start_with_flags(&flags, &[node("only", "1", "1Gi"), web.clone()])?;
+    assert_eq!(node_of(&stage.bound(&web)?), Some("only"));
+    let log = stage.berth.process.log()?;
+    let warned: Vec<_> = log
+        .lines()
+        .filter_map(|line| line.split_once(" has no effect: ")?.0.rsplit(' ').next())
+        .collect();
+    assert_eq!(
+        warned,
+        ["--bind-address", "--authentication-kubeconfig", "--authorization-kubeconfig"]
+    );
+    Ok(())
+}

@@ -1,6 +1,10 @@
 //! What `berth run` does on a real API server: what it writes, and what it survives.
 
 mod configuration;
+mod documentation;
 mod faults;
+mod grpcurl;
 mod reports;
+mod sources;
 mod stage;
+mod updates;

@@ -1,10 +1,14 @@
 //! A control plane with Berth running on it, and the outcomes that tests wait for.
 
+use std::fs;
+
 use anyhow::Result;
 use berth_chaos_tests::api::Api;
 use berth_chaos_tests::objects::{CANDIDATE, name, node_of, scheduled_condition, text};
 use berth_chaos_tests::{ControlPlane, Program, Scheduler, configuration};
 use serde_json::{Value, json};
+
+use crate::grpcurl;
 
 pub const BERTH: Program = Program::Berth { workers: 2 };
 
@@ -27,6 +31,36 @@ impl Stage {
         let plane = ControlPlane::start()?;
         plane.api().create_all(objects)?;
         Ok(Self { berth: Scheduler::start(program, &plane, configuration)?, plane })
+    }
+
+    /// With flags in place of a configuration. Returns once Berth takes calls.
+    pub fn start_with_flags(flags: &[&str], objects: &[Value]) -> Result<Self> {
+        let plane = ControlPlane::start()?;
+        plane.api().create_all(objects)?;
+        let mut stage = Self { berth: Scheduler::start_with_flags(&plane, flags)?, plane };
+        stage.logged("scheduling has begun")?;
+        Ok(stage)
+    }
+
+    /// Returns the log, once it holds this text.
+    pub fn logged(&mut self, text: &str) -> Result<String> {
+        let path = self.berth.process.log_path();
+        self.wait_for(&format!("{text:?} in the log"), |_| {
+            Ok(Some(fs::read_to_string(&path)?).filter(|log| log.contains(text)))
+        })
+    }
+
+    pub fn call(&self, method: &str, request: Value) -> Result<Value> {
+        grpcurl::call(self.berth.address, method, &request)
+    }
+
+    /// Returns the status, once it passes a test.
+    pub fn status(&mut self, what: &str, is_reached: impl Fn(&Value) -> bool) -> Result<Value> {
+        let address = self.berth.address;
+        self.wait_for(what, |_| {
+            Ok(Some(grpcurl::call(address, "StatusService/Status", &json!({}))?)
+                .filter(&is_reached))
+        })
     }
 
     pub fn api(&self) -> &Api {
