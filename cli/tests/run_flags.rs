@@ -225,3 +225,12 @@ fn a_mistake_is_named_and_nothing_is_written() {
         assert_contains(&run.stderr, part);
     }
 }
+
+#[test]
+fn an_address_is_checked_before_anything_listens() {
+    let folder = TempDir::new().unwrap();
+    for (address, part) in [("0.0.0.0:0", "--insecure"), ("no-port", "cannot listen on no-port")] {
+        let arguments = ["run", "--listen", address, "--kubeconfig=absent"];
+        assert_contains(&run(berth(folder.path(), &arguments).env_clear(), "").failure(), part);
+    }
+}

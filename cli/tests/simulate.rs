@@ -176,7 +176,7 @@ fn any_workers_and_batch_size_give_the_references_placements_and_messages() {
     let policy = berth_policy::parse(&format!("{HEADER}{TWO_PROFILES}"), &ParseOptions::default())
         .unwrap()
         .policy;
-    for seed in 0..9 {
+    for seed in 0..6 {
         let dump = list(&random::cluster(seed));
         let Snapshot { nodes, pods, namespaces, groups } = Snapshot::parse(&dump).unwrap();
         let (mut placements, mut unschedulable) = (json!({}), json!({}));

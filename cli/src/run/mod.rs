@@ -86,13 +86,16 @@ impl RunCommand {
             return write_config(path, &start.policy, &settings);
         }
 
-        let listener = local::listen(&self.listen).await?;
+        let addresses = tokio::net::lookup_host(&self.listen).await;
+        let mut addresses =
+            addresses.with_context(|| format!("cannot listen on {}", self.listen))?;
         ensure!(
-            listener.local_addr()?.ip().is_loopback() || self.insecure,
+            addresses.all(|address| address.ip().is_loopback()) || self.insecure,
             "{} is not a loopback address, and calls to it are neither encrypted nor authenticated; \
              if only trusted hosts can reach it, pass --insecure",
             self.listen
         );
+        let listener = local::listen(&self.listen).await?;
         let master = self.master.filter(|url| !url.is_empty());
         let connection =
             ConnectOptions { kubeconfig: settings.kubeconfig.clone().map(Into::into), master };
