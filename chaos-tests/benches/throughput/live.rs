@@ -71,6 +71,10 @@ impl Run {
         })
     }
 
+    pub fn into_parts(self) -> (Scheduler, ControlPlane) {
+        (self.scheduler, self.plane)
+    }
+
     /// By kube-scheduler's own clock: filtering and scoring, without queueing or binding.
     pub fn kube_scheduler_decisions_per_second(&self) -> Result<f64> {
         let metrics = self.scheduler.metrics(&self.plane)?;

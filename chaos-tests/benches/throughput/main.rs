@@ -4,6 +4,7 @@ mod live;
 mod reference;
 mod simulation;
 mod tables;
+mod update;
 mod workload;
 
 use std::env;
@@ -30,12 +31,15 @@ struct Options {
     nodes: u32,
     #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..))]
     pods: u32,
-    /// Berth's workers
-    #[arg(long, default_value_t = 2)]
+    /// Berth's workers; 4 by default with --update
+    #[arg(long, default_value_t = 2, default_value_if("update", "true", "4"))]
     workers: usize,
     /// Also measure binds, CPU, memory and events on the API server
     #[arg(long)]
     end_to_end: bool,
+    /// Only time a change of policy: an Update, against kube-scheduler's restart to first bind
+    #[arg(long, conflicts_with_all = ["workload", "end_to_end", "snapshot"])]
+    update: bool,
     /// Only time `berth simulate` on this dump, and check it against the plain reference
     #[arg(long, requires = "config")]
     #[arg(conflicts_with_all = ["workload", "nodes", "pods", "end_to_end"])]
@@ -69,6 +73,7 @@ fn main() -> Result<()> {
     programs::berth()?;
     match options.snapshot.as_ref().zip(options.config.as_ref()) {
         Some((snapshot, config)) => check_files(snapshot, config, options.workers),
+        None if options.update => compare_updates(&options),
         None => compare(&options),
     }
 }
@@ -82,6 +87,13 @@ fn check_files(snapshot: &Path, config: &Path, workers: usize) -> Result<()> {
     println!("{}", tables::simulation(&simulation));
     reference::check(&files, &simulation.outcomes)?;
     println!("Every outcome equals the plain reference's.");
+    Ok(())
+}
+
+fn compare_updates(&Options { nodes, pods, workers, .. }: &Options) -> Result<()> {
+    let comparison = update::measure(nodes, pods, workers)?;
+    println!("{nodes} nodes, {pods} bound pods, {workers} workers.\n");
+    println!("{}", tables::updates(&comparison));
     Ok(())
 }
 

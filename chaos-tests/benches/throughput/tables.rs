@@ -1,8 +1,11 @@
 //! Lays the measurements out as Markdown.
 
+use std::time::Duration;
+
 use crate::Measurement;
 use crate::live::Drain;
 use crate::simulation::Simulation;
+use crate::update::{Comparison, Times};
 
 pub fn decisions(measurements: &[Measurement]) -> String {
     let row = |each: &Measurement| {
@@ -59,6 +62,33 @@ pub fn simulation(simulation: &Simulation) -> String {
     let pods = simulation.outcomes.len().to_string();
     let row = [pods, format!("{:.0}", simulation.median), range(simulation)];
     table(["Pods", "Berth (decisions/s, median)", "Range"], [row])
+}
+
+pub fn updates(Comparison { updates, restarts }: &Comparison) -> String {
+    let millis = |time: Duration| format!("{:.1}", time.as_secs_f64() * 1000.0);
+    let share = |time: Duration| format!("{:.1}%", 100.0 * time.div_duration_f64(restarts.median));
+    let row = |change: &str, &Times { count, median, worst }: &Times| {
+        [
+            change.to_owned(),
+            count.to_string(),
+            millis(median),
+            millis(worst),
+            share(median),
+            share(worst),
+        ]
+    };
+    let header = [
+        "Change of policy",
+        "Runs",
+        "Median (ms)",
+        "Worst (ms)",
+        "Median ÷ median restart",
+        "Worst ÷ median restart",
+    ];
+    table(
+        header,
+        [row("kube-scheduler, restart to first bind", restarts), row("Berth, Update", updates)],
+    )
 }
 
 fn range(simulation: &Simulation) -> String {

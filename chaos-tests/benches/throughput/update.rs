@@ -1,0 +1,118 @@
+//! How long a change of policy takes: one call to Berth, against a restart of kube-scheduler.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use berth_chaos_tests::objects::{node_of, pod, text};
+use berth_chaos_tests::{ControlPlane, Program, Scheduler};
+use berth_client::{Client, StatusRequest, UpdateRequest};
+use berth_policy::{ParseOptions, Preset};
+use serde_json::{Value, json};
+use tokio::runtime::Runtime;
+
+use crate::live;
+use crate::workload::Workload;
+
+const WORKLOAD: Workload = Workload::Basic;
+const UPDATES: usize = 20;
+const RESTARTS: usize = 5;
+/// The most that a restart's time is overstated by, beside one read of the pod.
+const POLL: Duration = Duration::from_millis(5);
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
+
+pub struct Times {
+    pub count: usize,
+    pub median: Duration,
+    pub worst: Duration,
+}
+
+impl Times {
+    fn new(mut times: Vec<Duration>) -> Self {
+        times.sort_unstable();
+        Self { count: times.len(), median: times[times.len() / 2], worst: times[times.len() - 1] }
+    }
+}
+
+pub struct Comparison {
+    pub updates: Times,
+    pub restarts: Times,
+}
+
+/// Both are timed on one control plane, one after the other, once Berth has bound the pods.
+pub fn measure(nodes: u32, pods: u32, workers: usize) -> Result<Comparison> {
+    eprintln!("loading the cluster, and binding its pods");
+    let cluster = WORKLOAD.cluster(nodes, pods);
+    let mut run =
+        live::Run::start(Program::Berth { workers }, &cluster, &WORKLOAD.configuration())?;
+    run.drain()?;
+    let (mut berth, plane) = run.into_parts();
+    eprintln!("updating Berth");
+    let updates = time_updates(&mut berth, &plane, workers)?;
+    drop(berth);
+    eprintln!("restarting kube-scheduler");
+    Ok(Comparison { updates, restarts: time_restarts(&plane)? })
+}
+
+fn time_updates(berth: &mut Scheduler, plane: &ControlPlane, workers: usize) -> Result<Times> {
+    let runtime = Runtime::new()?;
+    let _inside = runtime.enter();
+    let client = Client::new([berth.address])?;
+    let attached = runtime.block_on(client.status(StatusRequest {}))?.workers.len();
+    ensure!(attached == workers, "{attached} of {workers} workers are attached");
+    let configuration = WORKLOAD.configuration().to_string();
+    let mut policy = berth_policy::parse(&configuration, &ParseOptions::default())?.policy;
+    let mut times = Vec::new();
+    for preset in [Preset::Pack, Preset::Spread].iter().cycle().take(UPDATES) {
+        policy.profiles.iter_mut().for_each(|profile| preset.apply(profile));
+        let request =
+            UpdateRequest { document: berth_policy::to_document(&policy), ..Default::default() };
+        let started = Instant::now();
+        let reply = runtime.block_on(client.update(request))?;
+        times.push(started.elapsed());
+        ensure!(reply.changed && reply.unacknowledged_workers.is_empty(), "{reply:?}");
+
+        let probe = plane.api().create(&probe(&format!("update-{}", reply.version)))?;
+        let bound = wait_for_bind(berth, plane, &probe)?;
+        let used = text(&bound["metadata"]["annotations"]["berth.dev/policy-version"]);
+        ensure!(used == reply.version.to_string(), "the next pod was placed under version {used}");
+    }
+    Ok(Times::new(times))
+}
+
+/// Leader election is off, so there is no Lease to wait out, and stopping takes no time.
+fn time_restarts(plane: &ControlPlane) -> Result<Times> {
+    let mut scheduler = Scheduler::start(Program::KubeScheduler, plane, WORKLOAD.configuration())?;
+    // The first start, which may read the program from disk, does not count.
+    wait_for_bind(&mut scheduler, plane, &plane.api().create(&probe("start"))?)?;
+    let restart = |number| {
+        scheduler.process.kill()?;
+        let probe = plane.api().create(&probe(&format!("restart-{number}")))?;
+        let started = Instant::now();
+        scheduler.process.restart()?;
+        wait_for_bind(&mut scheduler, plane, &probe)?;
+        Ok(started.elapsed())
+    };
+    Ok(Times::new((0..RESTARTS).map(restart).collect::<Result<_>>()?))
+}
+
+fn probe(name: &str) -> Value {
+    pod(name, json!({"cpu": "1m"}))
+}
+
+fn wait_for_bind(scheduler: &mut Scheduler, plane: &ControlPlane, pod: &Value) -> Result<Value> {
+    let started = Instant::now();
+    loop {
+        let pod = plane.api().read(pod)?;
+        if node_of(&pod).is_some() {
+            return Ok(pod);
+        }
+        scheduler.process.ensure_running()?;
+        ensure!(
+            started.elapsed() < LONGEST_WAIT,
+            "never bound: {pod}\n{}",
+            scheduler.process.log_tail()
+        );
+        thread::sleep(POLL);
+    }
+}
