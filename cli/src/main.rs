@@ -19,6 +19,10 @@ use std::process::ExitCode;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
+/// Rounds allocate on one thread and free on another, which the system allocator does slowly.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// An exact, fast and fault-tolerant Kubernetes scheduler
 #[derive(Parser)]
 #[command(name = "berth", version)]

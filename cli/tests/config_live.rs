@@ -180,7 +180,7 @@ fn a_private_key_is_not_read_back_and_its_absence_is_told() {
 
     let read_back = live.config(&["get"]).success();
     assert!(read_back.stdout.contains("Y2VydA==") && !read_back.stdout.contains(key));
-    assert_contains(&read_back.stderr, "extenders[0].tlsConfig.keyData");
+    assert_contains(&read_back.stderr, "an extender's tlsConfig.keyData is never read back");
     assert!(!live.config_json(&["get"]).to_string().contains(key));
     assert_eq!(live.config_json(&["diff", "2", "extender.yaml"])["changes"], json!([]));
     let diff = run(&mut live.command(&["config", "diff", "-"]), &read_back.stdout).success();

@@ -26,7 +26,7 @@ pub enum EditError {
     Stale { expected: u64, active: u64 },
     #[error(
         "this drops the profile {profile:?}, which {pods} pod(s) still name; nothing would schedule them or \
-         their replacements; to go on, use `berth config apply --force`"
+         their replacements; to go on, make the change with --force"
     )]
     DropsProfile { profile: Name, pods: usize },
     #[error(transparent)]

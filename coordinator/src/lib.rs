@@ -15,4 +15,4 @@ mod sources;
 pub use berth_consensus::Config as RaftConfig;
 pub use coexistence::DefaultScheduler;
 pub use member::{Coordinator, Error, Options};
-pub use sources::{Additions, PolicyConfigMap, Source, read_document};
+pub use sources::{Additions, PolicyConfigMap, Source};

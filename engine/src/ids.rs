@@ -74,10 +74,4 @@ impl Rank {
     pub fn node(self) -> NodeId {
         NodeId(self.0 as u32)
     }
-
-    /// A float that never orders two ranks the wrong way round, though it may tie them.
-    pub fn coarse(self) -> f64 {
-        let tie = Tie((self.0 >> 32) as u64 & ((1 << Tie::BITS) - 1));
-        self.score() as f64 + tie.fraction()
-    }
 }

@@ -16,8 +16,7 @@ pub fn encode_survey(survey: &Survey) -> proto::Survey {
         preference: class.traits.preference,
         selected: class.traits.selected,
         tolerated: class.traits.tolerated,
-        nodes: class.candidates.iter().map(|candidate| candidate.node.0).collect(),
-        scores: class.candidates.iter().map(|candidate| candidate.score).collect(),
+        candidates: class.candidates.iter().map(pack).collect::<Vec<_>>().into_flattened(),
     };
     let rejection = |&(reasons, nodes): &(Reasons, i64)| proto::Rejection {
         reasons: reasons.0,
@@ -31,14 +30,9 @@ pub fn encode_survey(survey: &Survey) -> proto::Survey {
 
 pub fn decode_survey(survey: proto::Survey) -> Result<Survey, Malformed> {
     let class = |class: proto::Class| {
-        if class.nodes.len() != class.scores.len() {
-            return Err(Malformed("a class has more nodes than scores, or fewer"));
-        }
-        let candidates = class
-            .nodes
-            .iter()
-            .zip(class.scores)
-            .map(|(node, score)| Candidate { node: NodeId(*node), score });
+        let (candidates, []) = class.candidates.as_chunks() else {
+            return Err(Malformed("a list of candidates is cut short"));
+        };
         Ok(Class {
             example: NodeId(class.example),
             traits: Traits {
@@ -50,7 +44,7 @@ pub fn decode_survey(survey: proto::Survey) -> Result<Survey, Malformed> {
             },
             counts: class.counts.into(),
             size: class.size,
-            candidates: candidates.collect(),
+            candidates: candidates.iter().map(unpack).collect(),
         })
     };
     let rejections = survey
@@ -61,4 +55,15 @@ pub fn decode_survey(survey: proto::Survey) -> Result<Survey, Malformed> {
         rejected: Tally(rejections.collect()),
         classes: survey.classes.into_iter().map(class).collect::<Result<_, _>>()?,
     })
+}
+
+fn pack(candidate: &Candidate) -> [u8; 12] {
+    let mut bytes = [0; 12];
+    bytes[..4].copy_from_slice(&candidate.node.0.to_le_bytes());
+    bytes[4..].copy_from_slice(&candidate.score.to_le_bytes());
+    bytes
+}
+
+fn unpack(&[a, b, c, d, score @ ..]: &[u8; 12]) -> Candidate {
+    Candidate { node: NodeId(u32::from_le_bytes([a, b, c, d])), score: i64::from_le_bytes(score) }
 }

@@ -99,24 +99,14 @@ impl Get {
                 output::print(&output::escape_lines(&berth_policy::describe(&resolved)))
             }
             Format::Text => {
-                warn_of_withheld_keys(&policy);
+                if policy.redacted {
+                    output::warning(
+                        "an extender's tlsConfig.keyData is never read back; \
+                         put it in before applying this document",
+                    );
+                }
                 output::print_document(&policy.document)
             }
-        }
-    }
-}
-
-/// Applying such a document again would take the key away from the extender.
-fn warn_of_withheld_keys(version: &PolicyVersion) {
-    let policy = read_resolved::<Policy>(&version.resolved);
-    for (index, extender) in policy.iter().flat_map(|policy| &policy.extenders).enumerate() {
-        let tls = &extender.tls;
-        let has_certificate = tls.cert_data.is_some() || tls.cert_file.is_some();
-        if has_certificate && tls.key_data.is_none() && tls.key_file.is_none() {
-            output::warning(format_args!(
-                "extenders[{index}].tlsConfig.keyData is never read back; \
-                 put it in before applying this document"
-            ));
         }
     }
 }

@@ -36,6 +36,7 @@ impl Version {
         PolicyVersion {
             document: berth_policy::to_document(&policy),
             resolved: resolve(&policy),
+            redacted: true,
             ..self.record.clone()
         }
     }

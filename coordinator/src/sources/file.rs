@@ -1,12 +1,12 @@
 //! A policy file. Its content is polled rather than its inode watched, which sees through editors'
 //! renames and a mounted ConfigMap's symlink swap alike.
 
-use std::io::{self, Read};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_policy::MAX_DOCUMENT_BYTES;
+use berth_policy::read_text;
 use tokio::sync::{Notify, watch};
 
 use super::Content;
@@ -14,19 +14,6 @@ use super::Content;
 const POLL: Duration = Duration::from_millis(500);
 /// A file that is being written in place may be valid, and wrong, when half done.
 const SETTLE: Duration = Duration::from_millis(100);
-
-/// Reads a policy document, refusing one that is too large without reading it all.
-pub fn read_document(path: &Path) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(MAX_DOCUMENT_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    if bytes.len() > MAX_DOCUMENT_BYTES {
-        return Err(io::Error::other(format!(
-            "it is larger than the limit of {MAX_DOCUMENT_BYTES} bytes"
-        )));
-    }
-    String::from_utf8(bytes)
-        .map_err(|error| io::Error::other(format!("it is not UTF-8 text: {error}")))
-}
 
 /// Starts from the text that the caller has read. A pipe cannot be read twice, so it keeps that.
 pub async fn follow(
@@ -55,7 +42,7 @@ pub async fn follow(
 
 async fn read(path: &Path) -> Content {
     let path = path.to_owned();
-    let text = tokio::task::spawn_blocking(move || read_document(&path))
+    let text = tokio::task::spawn_blocking(move || File::open(path).and_then(read_text))
         .await
         .unwrap_or_else(|error| Err(error.into()));
     text.map_err(|error| format!("cannot read it: {error}"))

@@ -16,7 +16,6 @@ use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub use self::config_map::PolicyConfigMap;
-pub use self::file::read_document;
 use crate::driver::Stopped;
 use crate::editor::{Draft, EditError, Editor, Terms};
 

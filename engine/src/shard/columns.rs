@@ -1,43 +1,45 @@
-//! The numbers that the kernel reads, one array to a quantity.
+//! The numbers that a survey reads for every node, one array to a quantity.
 
 use super::Row;
+use crate::ids::Rank;
 use crate::model::Resource;
 
 /// Columns are built for the resources that queries name. Past this many they start afresh, so
 /// that a cluster with a resource name for each node cannot use memory quadratically.
 const MAX_RESOURCES: usize = 128;
 
+/// The nodes that the kernel takes at a time: one AVX-512 register, or two of AVX2.
+pub const LANES: usize = 8;
+
+/// A value for each slot, and then padding that means nothing.
+pub type Column<T> = Vec<[T; LANES]>;
+
 #[derive(Default)]
 pub struct Columns {
+    /// Each node's rank at a score of 0.
+    pub ranks: Column<Rank>,
     /// See [`Tie::fraction`](crate::ids::Tie::fraction).
-    pub ties: Vec<f64>,
-    pub free_pods: Vec<f64>,
+    pub ties: Column<f64>,
+    pub free_pods: Column<f64>,
     resources: Vec<(Resource, ResourceColumns)>,
 }
 
 #[derive(Default)]
 pub struct ResourceColumns {
-    pub capacity: Vec<f64>,
-    pub requested: Vec<f64>,
+    pub capacity: Column<f64>,
+    pub requested: Column<f64>,
     /// See [`Load::scored`](crate::model::Load::scored).
-    pub scored: Vec<f64>,
+    pub scored: Column<f64>,
 }
 
 impl Columns {
-    /// Writes a row at its slot, which may be one past the end.
+    /// Writes a row at its slot, which may be one past the last.
     pub fn write(&mut self, slot: usize, row: &Row) {
+        put(&mut self.ranks, slot, Rank::new(0, row.tie, row.id));
         put(&mut self.ties, slot, row.tie.fraction());
         put(&mut self.free_pods, slot, row.node.max_pods as f64 - f64::from(row.load.pods));
         for (resource, columns) in &mut self.resources {
             columns.write(resource, slot, row);
-        }
-    }
-
-    pub fn swap_remove(&mut self, slot: usize) {
-        let resources = (self.resources.iter_mut())
-            .flat_map(|(_, each)| [&mut each.capacity, &mut each.requested, &mut each.scored]);
-        for column in [&mut self.ties, &mut self.free_pods].into_iter().chain(resources) {
-            column.swap_remove(slot);
         }
     }
 
@@ -68,9 +70,9 @@ impl ResourceColumns {
     }
 }
 
-fn put(column: &mut Vec<f64>, slot: usize, value: f64) {
-    match column.get_mut(slot) {
+fn put<T: Copy>(column: &mut Column<T>, slot: usize, value: T) {
+    match column.as_flattened_mut().get_mut(slot) {
         Some(cell) => *cell = value,
-        None => column.push(value),
+        None => column.push([value; LANES]),
     }
 }

@@ -4,12 +4,11 @@
 //! then truncating gives the integer result while every amount is below [`LIMIT`]. A stored
 //! reciprocal would not, and neither would a fused multiply-add, which Rust never introduces.
 
-use std::ops::Range;
-
 use multiversion::multiversion;
 use smallvec::SmallVec;
 
-use super::columns::{Columns, ResourceColumns};
+use super::columns::{Columns, LANES, ResourceColumns};
+use super::top::OUT;
 use crate::framework::Pipeline;
 use crate::model::{Load, Node, Resource, Resources};
 use crate::plugins::balanced_allocation;
@@ -19,8 +18,6 @@ use crate::reasons::Reasons;
 
 /// 64 TiB. Larger amounts take the integer path.
 const LIMIT: i64 = 1 << 46;
-/// Nodes to a block: small enough that a block's temporaries stay in the first-level cache.
-const BLOCK: usize = 256;
 
 /// Which form of the resource arithmetic a shard runs. All give the same bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +66,7 @@ type Terms<'a> = SmallVec<[Term<'a>; 4]>;
 /// A query, bound to a shard's columns.
 pub struct Task<'a> {
     /// `None` if the Fit filter is off.
-    free_pods: Option<&'a [f64]>,
+    free_pods: Option<&'a [Lanes]>,
     fit: Terms<'a>,
     curve: &'a Curve,
     allocation: Terms<'a>,
@@ -121,157 +118,146 @@ impl<'a> Task<'a> {
     }
 }
 
-pub struct Temporaries([[f64; BLOCK]; 4]);
-
-impl Default for Temporaries {
-    fn default() -> Self {
-        Self([[0.0; BLOCK]; 4])
-    }
-}
-
-/// Writes each node's shortfall, as [`Reasons`], and the weighted sum of its two scores.
+/// Writes each node's shortfall, as [`Reasons`], and the weighted sum of its two scores, or
+/// [`OUT`] if it falls short.
 #[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq", "x86_64+avx2"))]
-pub fn vectorised(
-    task: &Task<'_>,
-    temporaries: &mut Temporaries,
-    shortfalls: &mut [u64],
-    scores: &mut [f64],
-) {
-    run(task, temporaries, shortfalls, scores);
+pub fn vectorised(task: &Task<'_>, shortfalls: &mut [[u64; LANES]], scores: &mut [Lanes]) {
+    run(task, shortfalls, scores);
 }
 
 #[inline(never)]
-pub fn portable(
-    task: &Task,
-    temporaries: &mut Temporaries,
-    shortfalls: &mut [u64],
-    scores: &mut [f64],
-) {
-    run(task, temporaries, shortfalls, scores);
+pub fn portable(task: &Task, shortfalls: &mut [[u64; LANES]], scores: &mut [Lanes]) {
+    run(task, shortfalls, scores);
 }
 
-// Everything below is inlined, so that each caller above compiles it for its own CPU. The loops
-// index slices of one known length and select rather than branch, which lets them vectorise.
+// Everything below is inlined, so that each caller above compiles it for its own CPU. Each loop
+// over the lanes becomes a few vector instructions, as long as it has no branch: masks do the choosing.
+
+type Lanes = [f64; LANES];
 
 #[inline(always)]
-fn run(task: &Task, temporaries: &mut Temporaries, shortfalls: &mut [u64], scores: &mut [f64]) {
-    let blocks = shortfalls.chunks_mut(BLOCK).zip(scores.chunks_mut(BLOCK));
-    for (number, (shortfalls, scores)) in blocks.enumerate() {
-        let range = number * BLOCK..number * BLOCK + scores.len();
-        filter(task, range.clone(), shortfalls);
-        scores.fill(0.0);
-        if !task.allocation.is_empty() {
-            add_allocation(task, range.clone(), temporaries, scores);
+fn run(task: &Task, shortfalls: &mut [[u64; LANES]], scores: &mut [Lanes]) {
+    for (at, (shortfalls, scores)) in shortfalls.iter_mut().zip(scores).enumerate() {
+        let short = shortfall(task, at);
+        let allocation =
+            if task.allocation.is_empty() { [0.0; LANES] } else { allocation(task, at) };
+        let balance = if task.balance.is_empty() { [0.0; LANES] } else { balance(task, at) };
+        for i in 0..LANES {
+            let score = allocation[i] * task.allocation_weight + balance[i] * task.balance_weight;
+            scores[i] = score + only_if(short[i] != 0, OUT);
         }
-        if !task.balance.is_empty() {
-            add_balance(task, range, temporaries, scores);
-        }
+        *shortfalls = short;
     }
 }
 
 #[inline(always)]
-fn filter(task: &Task, range: Range<usize>, shortfalls: &mut [u64]) {
-    let Some(free_pods) = task.free_pods else { return shortfalls.fill(0) };
-    for (shortfall, free) in shortfalls.iter_mut().zip(&free_pods[range.clone()]) {
-        *shortfall = if *free < 1.0 { Reasons::TOO_MANY_PODS.0 } else { 0 };
+fn shortfall(task: &Task, at: usize) -> [u64; LANES] {
+    let mut reasons = [0; LANES];
+    let Some(free_pods) = task.free_pods else { return reasons };
+    let free_pods = free_pods[at];
+    for i in 0..LANES {
+        reasons[i] = mask(free_pods[i] < 1.0) & Reasons::TOO_MANY_PODS.0;
     }
     for (position, term) in task.fit.iter().enumerate() {
+        let (capacity, requested) = (term.columns.capacity[at], term.columns.requested[at]);
         let reason = Reasons::insufficient(position).0;
-        let nodes =
-            term.columns.capacity[range.clone()].iter().zip(&term.columns.requested[range.clone()]);
-        for (shortfall, (capacity, requested)) in shortfalls.iter_mut().zip(nodes) {
-            *shortfall |= if term.amount > capacity - requested { reason } else { 0 };
+        for i in 0..LANES {
+            reasons[i] |= mask(term.amount > capacity[i] - requested[i]) & reason;
         }
     }
+    reasons
 }
 
 #[inline(always)]
-fn add_allocation(
-    task: &Task,
-    range: Range<usize>,
-    temporaries: &mut Temporaries,
-    scores: &mut [f64],
-) {
-    let n = scores.len();
-    let [sums, weights, parts, _] = temporaries.0.each_mut().map(|array| &mut array[..n]);
-    sums.fill(0.0);
-    weights.fill(0.0);
+fn allocation(task: &Task, at: usize) -> Lanes {
+    let (mut sums, mut weights) = ([0.0; LANES], [0.0; LANES]);
     let scores_free_room = matches!(task.curve, Curve::Least);
-    // RequestedToCapacityRatio leaves out the resources that score 0.
-    let least_counted = if matches!(task.curve, Curve::Ratio(_)) { 1.0 } else { 0.0 };
+    // RequestedToCapacityRatio leaves out the resources that score 0, and rounds their mean.
+    let (least_counted, half) =
+        if matches!(task.curve, Curve::Ratio(_)) { (1.0, 0.5) } else { (0.0, 0.0) };
     for term in &task.allocation {
-        let capacity = &term.columns.capacity[range.clone()][..n];
-        let scored = &term.columns.scored[range.clone()][..n];
-        for i in 0..n {
+        let (capacity, scored) = (term.columns.capacity[at], term.columns.scored[at]);
+        let mut parts = [0.0; LANES];
+        for i in 0..LANES {
             let used = lesser(scored[i] + term.amount, capacity[i]);
-            let part = if scores_free_room { capacity[i] - used } else { used };
+            let part = (only_if(scores_free_room, capacity[i]) - used).abs();
             parts[i] = (part * 100.0 / capacity[i]).trunc();
         }
         if let Curve::Ratio(table) = task.curve {
-            for part in parts.iter_mut() {
-                *part = table[(*part as usize).min(100)].into();
-            }
+            parts = look_up(table, parts);
         }
-        for i in 0..n {
+        for i in 0..LANES {
             let counts = (capacity[i] > 0.0) & (parts[i] >= least_counted);
-            sums[i] += if counts { parts[i] * term.weight } else { 0.0 };
-            weights[i] += if counts { term.weight } else { 0.0 };
+            sums[i] += only_if(counts, parts[i] * term.weight);
+            weights[i] += only_if(counts, term.weight);
         }
     }
-    // The quotient of two small integers is never within a rounding error of a half, unless it is
-    // one, so adding a half and truncating rounds it.
-    let half = least_counted / 2.0;
-    for i in 0..n {
-        let mean = (sums[i] / weights[i] + half).trunc();
-        scores[i] += if weights[i] > 0.0 { mean * task.allocation_weight } else { 0.0 };
+    // A quotient of two small integers is never within a rounding error of a half unless it is one.
+    for i in 0..LANES {
+        sums[i] = only_if(weights[i] > 0.0, (sums[i] / weights[i] + half).trunc());
     }
+    sums
+}
+
+/// Not inlined: its scalar loads would keep the code around it from being vectorised.
+#[inline(never)]
+fn look_up(table: &[u8; 101], percentages: Lanes) -> Lanes {
+    percentages.map(|percentage| table[(percentage as u32).min(100) as usize].into())
 }
 
 #[inline(always)]
-fn add_balance(
-    task: &Task,
-    range: Range<usize>,
-    temporaries: &mut Temporaries,
-    scores: &mut [f64],
-) {
-    let n = scores.len();
-    let [counts, totals, gaps, squares] = temporaries.0.each_mut().map(|array| &mut array[..n]);
-    counts.fill(0.0);
-    totals.fill(0.0);
-    gaps.fill(0.0);
+fn balance(task: &Task, at: usize) -> Lanes {
+    let [mut counts, mut totals, mut deviations] = [[0.0f64; LANES]; 3];
     for term in &task.balance {
-        let capacity = &term.columns.capacity[range.clone()][..n];
-        let requested = &term.columns.requested[range.clone()][..n];
-        for i in 0..n {
-            let fraction = lesser((requested[i] + term.amount) / capacity[i], 1.0);
-            let fraction = if capacity[i] > 0.0 { fraction } else { 0.0 };
-            // With two fractions this ends as their difference, up to its sign.
-            gaps[i] = fraction - gaps[i].abs();
+        let (capacity, fractions) = (term.columns.capacity[at], fractions(term, at));
+        for i in 0..LANES {
+            let fraction = only_if(capacity[i] > 0.0, fractions[i]);
+            // With two fractions this ends as their difference.
+            deviations[i] = (fraction - deviations[i]).abs();
             totals[i] += fraction;
-            counts[i] += if capacity[i] > 0.0 { 1.0 } else { 0.0 };
+            counts[i] += only_if(capacity[i] > 0.0, 1.0);
         }
     }
-    for i in 0..n {
-        gaps[i] = if counts[i] == 2.0 { (gaps[i] / 2.0).abs() } else { 0.0 };
+    for i in 0..LANES {
+        deviations[i] = only_if(counts[i] == 2.0, deviations[i] / 2.0);
     }
     if task.balance.len() > 2 {
-        squares.fill(0.0);
+        let mut squares = [0.0; LANES];
         for term in &task.balance {
-            let capacity = &term.columns.capacity[range.clone()][..n];
-            let requested = &term.columns.requested[range.clone()][..n];
-            for i in 0..n {
-                let offset =
-                    lesser((requested[i] + term.amount) / capacity[i], 1.0) - totals[i] / counts[i];
-                squares[i] += if capacity[i] > 0.0 { offset * offset } else { 0.0 };
+            let (capacity, fractions) = (term.columns.capacity[at], fractions(term, at));
+            for i in 0..LANES {
+                let offset = fractions[i] - totals[i] / counts[i];
+                squares[i] += only_if(capacity[i] > 0.0, offset * offset);
             }
         }
-        for i in 0..n {
-            gaps[i] = if counts[i] > 2.0 { (squares[i] / counts[i]).sqrt() } else { gaps[i] };
+        for i in 0..LANES {
+            deviations[i] += only_if(counts[i] > 2.0, (squares[i] / counts[i]).sqrt());
         }
     }
-    for i in 0..n {
-        scores[i] += ((1.0 - gaps[i]) * 100.0).trunc() * task.balance_weight;
+    for deviation in &mut deviations {
+        *deviation = ((1.0 - *deviation) * 100.0).trunc();
     }
+    deviations
+}
+
+#[inline(always)]
+fn fractions(term: &Term, at: usize) -> Lanes {
+    let (capacity, mut fractions) = (term.columns.capacity[at], term.columns.requested[at]);
+    for i in 0..LANES {
+        fractions[i] = lesser((fractions[i] + term.amount) / capacity[i], 1.0);
+    }
+    fractions
+}
+
+#[inline(always)]
+fn mask(condition: bool) -> u64 {
+    u64::from(condition).wrapping_neg()
+}
+
+/// The value or 0, even if the value is not a number.
+#[inline(always)]
+fn only_if(condition: bool, value: f64) -> f64 {
+    f64::from_bits(mask(condition) & value.to_bits())
 }
 
 /// One instruction, where `f64::min` spends three on NaNs that are masked out anyway.

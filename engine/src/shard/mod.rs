@@ -142,9 +142,9 @@ impl Shard {
     fn remove_node(&mut self, id: NodeId) -> bool {
         let Some(slot) = self.slots.remove(&id) else { return false };
         self.rows.swap_remove(slot as usize);
-        self.columns.swap_remove(slot as usize);
         if let Some(moved) = self.rows.get(slot as usize) {
             self.slots.insert(moved.id, slot);
+            self.columns.write(slot as usize, moved);
         }
         self.oversized.remove(&id);
         self.views.clear();

@@ -2,20 +2,19 @@
 
 use foldhash::HashMap;
 
-use super::kernel::{self, Kernel, Task, Temporaries};
-use super::top::Top;
+use super::columns::{Column, Columns, LANES};
+use super::kernel::{self, Kernel, Task};
+use super::top::{OUT, Scored, Top};
 use super::view::View;
 use super::{Row, Shard, ShardError, Slot};
 use crate::framework::Pipeline;
 use crate::ids::{CounterId, NodeId, Rank};
 use crate::plugins::{balanced_allocation, image_locality, node_ports, node_resources_fit};
-use crate::protocol::{Class, Counts, Query, Survey, Traits};
+use crate::protocol::{Candidate, Class, Counts, Query, Survey, Traits};
 use crate::reasons::{Reasons, Tally};
 
 /// The integer path takes about this many times as long for a node as the kernel does.
 const KERNEL_ADVANTAGE: usize = 32;
-/// In place of a shortfall: the node has counts, and is already in a class.
-const COUNTED: u64 = 1 << 63;
 
 /// How many candidates a survey lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,13 +41,19 @@ impl Depth {
 /// Buffers that surveys reuse.
 #[derive(Default)]
 pub struct Scratch {
-    temporaries: Box<Temporaries>,
-    shortfalls: Vec<u64>,
-    scores: Vec<f64>,
+    shortfalls: Column<u64>,
+    scores: Column<f64>,
+    lists: Lists,
+}
+
+#[derive(Default)]
+struct Lists {
     failures: Vec<u64>,
     worths: HashMap<Slot, i64>,
     counted: Vec<(Slot, CounterPosition, u32)>,
     members: Vec<(usize, Reasons, Counts, Rank)>,
+    /// For each group, the nodes that are already in a class because they have counts.
+    taken: Vec<usize>,
     top: Top,
 }
 
@@ -64,9 +69,9 @@ impl Shard {
         if view.open == 0 {
             return Ok(survey);
         }
-        let scratch = &mut self.scratch;
-        scratch.shortfalls.resize(self.rows.len(), 0);
-        scratch.scores.resize(self.rows.len(), 0.0);
+        let Scratch { shortfalls, scores, lists } = &mut self.scratch;
+        shortfalls.resize(self.rows.len().div_ceil(LANES), [0; LANES]);
+        scores.resize(shortfalls.len(), [0.0; LANES]);
         let is_sparse = view.open * KERNEL_ADVANTAGE < self.rows.len();
         let uses_kernel =
             self.kernel != Kernel::Integer && !is_sparse && kernel::holds_query(query);
@@ -75,18 +80,19 @@ impl Shard {
             let task = Task::new(&self.columns, pipeline, query, depth != Depth::Sizes);
             let run =
                 if self.kernel == Kernel::Portable { kernel::portable } else { kernel::vectorised };
-            run(&task, &mut scratch.temporaries, &mut scratch.shortfalls, &mut scratch.scores);
+            run(&task, shortfalls, scores);
         }
         let mut scan = Scan {
             rows: &self.rows,
             slots: &self.slots,
             counts: &self.counts,
-            ties: &self.columns.ties,
+            columns: &self.columns,
             pipeline,
             view,
             query,
             depth,
-            scratch,
+            shortfalls: shortfalls.as_flattened_mut(),
+            scores: scores.as_flattened_mut(),
             tallied: pipeline.ahead_of(query.lens.cross_node),
             survey: &mut survey,
         };
@@ -96,9 +102,9 @@ impl Shard {
             open_slots(view).for_each(|slot| scan.judge_in_integers(slot));
         }
         scan.judge_ports();
-        scan.score_images();
-        scan.classify_counted();
-        (0..view.groups.len()).for_each(|group| scan.classify_rest(group));
+        scan.score_images(lists);
+        scan.classify_counted(lists);
+        (0..view.groups.len()).for_each(|group| scan.classify_rest(group, lists));
         Ok(survey)
     }
 }
@@ -112,12 +118,15 @@ struct Scan<'a> {
     rows: &'a [Row],
     slots: &'a HashMap<NodeId, Slot>,
     counts: &'a HashMap<CounterId, HashMap<NodeId, u32>>,
-    ties: &'a [f64],
+    columns: &'a Columns,
     pipeline: &'a Pipeline,
     view: &'a View,
     query: &'a Query,
     depth: Depth,
-    scratch: &'a mut Scratch,
+    /// By slot: what is wrong with the node's load, as [`Reasons`].
+    shortfalls: &'a mut [u64],
+    /// By slot. [`OUT`] if the node falls short or is already in a class.
+    scores: &'a mut [f64],
     /// The rejections that no cross-node filter can come ahead of.
     tallied: Reasons,
     survey: &'a mut Survey,
@@ -127,7 +136,8 @@ impl<'a> Scan<'a> {
     fn judge_in_integers(&mut self, slot: Slot) {
         let (Row { node, load, .. }, pipeline, query) =
             (&self.rows[slot as usize], self.pipeline, self.query);
-        let shortfall = node_resources_fit::shortfall(node, load, &query.fit_requests);
+        let shortfall = node_resources_fit::shortfall(node, load, &query.fit_requests)
+            .when(pipeline.filters(Reasons::FIT));
         let allocation = pipeline.fit_scorer.score(node, load, &query.score_requests);
         let balance = balanced_allocation::score(
             &pipeline.balanced_resources,
@@ -135,9 +145,9 @@ impl<'a> Scan<'a> {
             load,
             &query.balance_requests,
         );
-        self.scratch.shortfalls[slot as usize] = shortfall.when(pipeline.filters(Reasons::FIT)).0;
-        self.scratch.scores[slot as usize] =
-            (allocation * pipeline.weights.fit + balance * pipeline.weights.balance) as f64;
+        let score = allocation * pipeline.weights.fit + balance * pipeline.weights.balance;
+        self.shortfalls[slot as usize] = shortfall.0;
+        self.scores[slot as usize] = if shortfall.is_empty() { score as f64 } else { OUT };
     }
 
     fn judge_ports(&mut self) {
@@ -145,25 +155,26 @@ impl<'a> Scan<'a> {
             return;
         }
         for slot in open_slots(self.view).map(|slot| slot as usize) {
-            let is_free =
-                node_ports::admits(&self.rows[slot].load.host_ports, &self.query.host_ports);
-            self.scratch.shortfalls[slot] |= Reasons::PORTS.when(!is_free).0;
+            if !node_ports::admits(&self.rows[slot].load.host_ports, &self.query.host_ports) {
+                self.shortfalls[slot] |= Reasons::PORTS.0;
+                self.scores[slot] = OUT;
+            }
         }
     }
 
-    fn score_images(&mut self) {
+    fn score_images(&mut self, Lists { worths, .. }: &mut Lists) {
         if self.query.images.is_empty() || self.depth == Depth::Sizes {
             return;
         }
         for &(holders, worth) in &self.query.images {
             for (slot, _) in self.nonzero(holders) {
-                let total = self.scratch.worths.entry(slot).or_default();
+                let total = worths.entry(slot).or_default();
                 *total = total.saturating_add(worth);
             }
         }
-        for (slot, worth) in self.scratch.worths.drain() {
+        for (slot, worth) in worths.drain() {
             let score = image_locality::score(worth, self.query.containers);
-            self.scratch.scores[slot as usize] += (score * self.pipeline.weights.images) as f64;
+            self.scores[slot as usize] += (score * self.pipeline.weights.images) as f64;
         }
     }
 
@@ -174,12 +185,11 @@ impl<'a> Scan<'a> {
     }
 
     /// Takes out the nodes that have a count above zero. They are usually few.
-    fn classify_counted(&mut self) {
-        if self.query.counters.is_empty() {
-            return;
-        }
-        let mut counted = std::mem::take(&mut self.scratch.counted);
-        let mut members = std::mem::take(&mut self.scratch.members);
+    fn classify_counted(&mut self, Lists { counted, members, taken, top, .. }: &mut Lists) {
+        taken.clear();
+        taken.resize(self.view.groups.len(), 0);
+        counted.clear();
+        members.clear();
         for (position, counter) in (0..).zip(&self.query.counters) {
             counted.extend(self.nonzero(*counter).map(|(slot, count)| (slot, position, count)));
         }
@@ -189,61 +199,77 @@ impl<'a> Scan<'a> {
         for entries in counted.chunk_by(|a, b| a.0 == b.0) {
             let slot = entries[0].0;
             let Some(group) = self.view.group_of(slot) else { continue };
-            let shortfall = std::mem::replace(&mut self.scratch.shortfalls[slot as usize], COUNTED);
             let mut counts = Counts::from_elem(0, self.query.counters.len());
             entries.iter().for_each(|&(_, position, count)| counts[position as usize] = count);
-            let rank = rank(&self.rows[slot as usize], self.scratch.scores[slot as usize]);
-            members.push((group, self.verdict(group, shortfall), counts, rank));
+            let shortfall = std::mem::take(&mut self.shortfalls[slot as usize]);
+            members.push((group, self.verdict(group, shortfall), counts, self.scored().rank(slot)));
+            self.scores[slot as usize] = OUT;
+            taken[group] += 1;
         }
         members.sort_unstable_by(|a, b| (a.0, a.1, &a.2).cmp(&(b.0, b.1, &b.2)));
         for class in members.chunk_by(|a, b| (a.0, a.1, &a.2) == (b.0, b.1, &b.2)) {
             let (group, verdict, counts, _) = &class[0];
-            self.scratch.top.start(self.depth.of_class(class.len(), self.view.open));
-            class.iter().for_each(|member| self.scratch.top.offer(member.3));
-            self.report(*group, *verdict, counts.clone(), class.len());
+            let best = top
+                .of_ranks(class.iter().map(|member| member.3), self.wanted(*verdict, class.len()));
+            self.report(*group, *verdict, counts.clone(), class.len(), best);
         }
-        counted.clear();
-        members.clear();
-        (self.scratch.counted, self.scratch.members) = (counted, members);
     }
 
-    /// The loop that runs for every node and signature.
-    fn classify_rest(&mut self, group: usize) {
-        let slots = &self.view.groups[group].slots;
-        let Scratch { shortfalls, scores, failures, top, .. } = &mut *self.scratch;
-        top.start(self.depth.of_class(slots.len(), self.view.open));
-        if failures.len() < slots.len() {
+    fn classify_rest(&mut self, group: usize, Lists { failures, taken, top, .. }: &mut Lists) {
+        let (slots, verdict) = (&self.view.groups[group].slots, self.verdict(group, 0));
+        let (best, out) = top.of_slots(slots, self.scored(), self.wanted(verdict, slots.len()));
+        let zeros = Counts::from_elem(0, self.query.counters.len());
+        if out > taken[group] {
+            // Gathered without a branch, which a half-full cluster would mispredict.
             failures.resize(slots.len(), 0);
-        }
-        let mut failed = 0;
-        for slot in slots.iter().map(|slot| *slot as usize) {
-            let shortfall = shortfalls[slot];
-            // Written without a branch, which a half-full cluster would mispredict.
-            failures[failed] = shortfall;
-            failed += usize::from(shortfall != 0);
-            if (scores[slot] + self.ties[slot] >= top.threshold) & (shortfall == 0) {
-                top.offer(rank(&self.rows[slot], scores[slot]));
+            let mut failed = 0;
+            for shortfall in slots.iter().map(|slot| self.shortfalls[*slot as usize]) {
+                failures[failed] = shortfall;
+                failed += usize::from(shortfall != 0);
+            }
+            let mut by_shortfall = Tally::default();
+            failures[..failed]
+                .iter()
+                .for_each(|shortfall| by_shortfall.add(Reasons(*shortfall), 1));
+            for (shortfall, nodes) in by_shortfall.0 {
+                self.report(
+                    group,
+                    self.verdict(group, shortfall.0),
+                    zeros.clone(),
+                    nodes as usize,
+                    Vec::new(),
+                );
             }
         }
-        let mut by_shortfall = Tally::default();
-        for shortfall in failures[..failed].iter().filter(|shortfall| **shortfall != COUNTED) {
-            by_shortfall.add(Reasons(*shortfall), 1);
+        if out < slots.len() {
+            self.report(group, verdict, zeros, slots.len() - out, best);
         }
-        let zeros = Counts::from_elem(0, self.query.counters.len());
-        for (shortfall, nodes) in by_shortfall.0 {
-            self.report(group, self.verdict(group, shortfall.0), zeros.clone(), nodes as usize);
+    }
+
+    fn scored(&self) -> Scored<'_> {
+        Scored {
+            scores: self.scores,
+            ties: self.columns.ties.as_flattened(),
+            ranks: self.columns.ranks.as_flattened(),
         }
-        if failed < slots.len() {
-            self.report(group, self.verdict(group, 0), zeros, slots.len() - failed);
-        }
+    }
+
+    fn wanted(&self, verdict: Reasons, size: usize) -> usize {
+        if verdict.is_empty() { self.depth.of_class(size, self.view.open) } else { 0 }
     }
 
     fn verdict(&self, group: usize, shortfall: u64) -> Reasons {
         self.pipeline.first(self.view.groups[group].traits.rejection | Reasons(shortfall))
     }
 
-    /// If the nodes pass, `top` must hold their best.
-    fn report(&mut self, group: usize, rejection: Reasons, counts: Counts, size: usize) {
+    fn report(
+        &mut self,
+        group: usize,
+        rejection: Reasons,
+        counts: Counts,
+        size: usize,
+        candidates: Vec<Candidate>,
+    ) {
         if rejection.intersects(self.tallied) {
             return self.survey.rejected.add(rejection, size as i64);
         }
@@ -253,11 +279,7 @@ impl<'a> Scan<'a> {
             traits: Traits { rejection, ..group.traits },
             counts,
             size: size as u32,
-            candidates: if rejection.is_empty() { self.scratch.top.finish() } else { Vec::new() },
+            candidates,
         });
     }
-}
-
-fn rank(row: &Row, score: f64) -> Rank {
-    Rank::new(score as i64, row.tie, row.id)
 }
