@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
+use serde::de::IgnoredAny;
 use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, Tag};
 
 use super::{Entry, Node, Style, Value};
@@ -74,9 +75,28 @@ impl Loader {
         text: &str,
         renumber: impl Fn(u32) -> u32,
     ) -> Result<Vec<Rc<Node>>, Problem> {
-        // The size limit keeps every line number far below u32::MAX.
-        let outer_line = |line: usize| renumber(line as u32);
-        let text = text.trim_start_matches('\u{feff}');
+        let mut rest = text.trim_start_matches('\u{feff}');
+        let mut documents = Vec::new();
+        let mut lines_before = 0;
+        while !rest.is_empty() {
+            let (part, after) = split_json_stream(rest);
+            // The size limit keeps every line number far below u32::MAX.
+            documents.extend(self.load_part(part, |line| renumber((lines_before + line) as u32))?);
+            lines_before += part.matches(['\n', '\r']).count() - part.matches("\r\n").count();
+            rest = after;
+        }
+        Ok(documents)
+    }
+
+    fn load_part(
+        &mut self,
+        text: &str,
+        outer_line: impl Fn(usize) -> u32,
+    ) -> Result<Vec<Rc<Node>>, Problem> {
+        if let Some((line, mark)) = json_comment(text) {
+            let message = format!("a {mark} comment is not allowed in JSON or YAML; remove it");
+            return Err(Problem::at_line(Some(outer_line(line)), message));
+        }
         if let Some(error) = json_error(text) {
             let message = error.to_string();
             let reason = message.split(" at line ").next().unwrap_or_default();
@@ -196,9 +216,30 @@ fn too_deep() -> String {
     format!("the document is nested more than {MAX_DEPTH} levels deep")
 }
 
+/// Splits off a JSON document that another follows with no `---`, as `jq` prints them.
+fn split_json_stream(text: &str) -> (&str, &str) {
+    let opens = |text: &str| text.trim_start().starts_with(['{', '[']);
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let is_json = opens(text) && matches!(stream.next(), Some(Ok(_)));
+    let parts = text.split_at_checked(stream.byte_offset());
+    parts.filter(|(_, rest)| is_json && opens(rest)).unwrap_or((text, ""))
+}
+
+/// The line and mark of a comment, if one is what first keeps the text from being JSON.
+fn json_comment(text: &str) -> Option<(usize, &'static str)> {
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let error = stream.find_map(Result::err)?;
+    let line = text.split('\n').nth(error.line().checked_sub(1)?)?;
+    let culprit = line.get(error.column().checked_sub(1)?..)?;
+    let mark = ["//", "/*"].into_iter().find(|mark| culprit.starts_with(mark))?;
+    Some((error.line(), mark))
+}
+
 /// The YAML parser reads JSON too, but would turn some broken JSON into something else.
 fn json_error(text: &str) -> Option<serde_json::Error> {
-    text.trim_start().strip_prefix('{')?.trim_start().strip_prefix('"')?;
+    let start = text.trim_start();
+    let start = start.strip_prefix('[').unwrap_or(start);
+    start.trim_start().strip_prefix('{')?.trim_start().strip_prefix('"')?;
     serde_json::Deserializer::from_str(text).into_iter::<serde_json::Value>().next()?.err()
 }
 

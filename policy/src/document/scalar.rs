@@ -58,7 +58,15 @@ impl<'a> Field<'a> {
     where
         T: TryFrom<i128> + PartialOrd + Display,
     {
-        let number = self.unquoted("a whole number", parse_integer)?;
+        self.integer_as("a whole number", range)
+    }
+
+    /// A whole number, for which an error says what was `expected`.
+    pub fn integer_as<T>(&self, expected: &str, range: RangeInclusive<T>) -> Option<T>
+    where
+        T: TryFrom<i128> + PartialOrd + Display,
+    {
+        let number = self.unquoted(expected, parse_integer)?;
         let value = T::try_from(number).ok().filter(|value| range.contains(value));
         if value.is_none() {
             self.error(format!("must be from {} to {}, not {number}", range.start(), range.end()));

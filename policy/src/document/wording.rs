@@ -30,7 +30,14 @@ pub fn nearest<'a>(given: &str, candidates: impl IntoIterator<Item = &'a str>) -
         let by_edits = strsim::normalized_damerau_levenshtein(&given, &candidate);
         // People shorten long names: BalancedAllocation, MostRequested.
         let is_part = given.len() >= 4 && candidate.contains(&given);
-        if is_part { by_edits.max(NEAR_ENOUGH + by_edits / 4.0) } else { by_edits }
+        if is_part && candidate.starts_with(&given) {
+            // A name cut short is likelier than a slip that happens to be near another name.
+            1.0 + by_edits
+        } else if is_part {
+            by_edits.max(NEAR_ENOUGH + by_edits / 4.0)
+        } else {
+            by_edits
+        }
     };
     let scored = candidates.into_iter().map(|candidate| (likeness(candidate), candidate));
     let best = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;

@@ -46,6 +46,7 @@ pub fn to_v1(policy: &Policy, settings: &Settings) -> Converted {
     if let Some(source) = &settings.policy_source {
         warnings.push(format!("v1 cannot point to the Policy in {source}; convert that instead"));
     }
+    warnings.extend_from_slice(&settings.carried.losses);
     let document = document(&policy, Dialect::V1, settings, &mut warnings);
     Converted { document, warnings }
 }
@@ -67,9 +68,14 @@ fn document(
 ) -> Value {
     let default = Policy::default();
     let implied_ignored = resources_ignored_by_scheduler(&policy.extenders);
-    let profile = |profile: &Profile| {
+    let carried = &settings.carried;
+    // A flag can replace the profiles that these were stated for.
+    let percentages =
+        Some(&carried.profile_percentages).filter(|it| it.len() == policy.profiles.len());
+    let profile = |(index, profile): (usize, &Profile)| {
         map([
             ("schedulerName", json!(profile.scheduler_name)),
+            ("percentageOfNodesToScore", json!(percentages.and_then(|it| it.get(index)))),
             ("plugins", plugins::print(&profile.plugins)),
             ("pluginConfig", args::print(&profile.args, &implied_ignored)),
         ])
@@ -79,6 +85,11 @@ fn document(
         ("kind", json!(CONFIGURATION_KIND)),
         ("clientConnection", settings::client_connection(settings)),
         ("leaderElection", settings::leader_election(settings, warnings)),
+        ("parallelism", json!(carried.parallelism)),
+        ("percentageOfNodesToScore", json!(carried.percentage_of_nodes_to_score)),
+        ("enableProfiling", json!(carried.enable_profiling)),
+        ("enableContentionProfiling", json!(carried.enable_contention_profiling)),
+        ("delayCacheUntilActive", json!(carried.delay_cache_until_active)),
         (
             "podInitialBackoffSeconds",
             unless(policy.pod_initial_backoff_seconds, default.pod_initial_backoff_seconds),
@@ -87,7 +98,7 @@ fn document(
             "podMaxBackoffSeconds",
             unless(policy.pod_max_backoff_seconds, default.pod_max_backoff_seconds),
         ),
-        ("profiles", policy.profiles.iter().map(profile).collect()),
+        ("profiles", policy.profiles.iter().enumerate().map(profile).collect()),
         ("extenders", policy.extenders.iter().map(extenders::print).collect()),
     ])
 }

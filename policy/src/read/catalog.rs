@@ -55,10 +55,10 @@ impl Retired {
             Self::SelectorSpread => ("SelectorSpread", V1Beta1..=V1Beta3),
             Self::PreferAvoidPods => ("NodePreferAvoidPods", Policy..=V1Beta1),
             Self::ResourceLimits => ("NodeResourceLimits", Policy..=V1Alpha2),
-            Self::EbsLimits => ("EBSLimits", Policy..=V1Beta3),
-            Self::GcePdLimits => ("GCEPDLimits", Policy..=V1Beta3),
-            Self::AzureDiskLimits => ("AzureDiskLimits", Policy..=V1Beta3),
-            Self::CinderLimits => ("CinderLimits", Policy..=V1Beta3),
+            Self::EbsLimits => ("EBSLimits", Policy..=Berth),
+            Self::GcePdLimits => ("GCEPDLimits", Policy..=Berth),
+            Self::AzureDiskLimits => ("AzureDiskLimits", Policy..=Berth),
+            Self::CinderLimits => ("CinderLimits", Policy..=Berth),
         }
     }
 

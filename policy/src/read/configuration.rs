@@ -12,7 +12,7 @@ use crate::document::wording::{did_you_mean, quoted};
 use crate::document::{Field, KeyRules, Node};
 use crate::problem::Report;
 use crate::provider::Provider;
-use crate::{Dialect, ExtensionPoint, Plugin, PolicySource, Problem, Profile, Settings};
+use crate::{Carried, Dialect, ExtensionPoint, Plugin, PolicySource, Problem, Profile, Settings};
 
 /// Every worker holds every profile. Real clusters have a handful.
 const MAX_PROFILES: usize = 256;
@@ -75,7 +75,8 @@ pub fn read(
     let mut settings = process::read(|key| top.get(key), dialect);
     let mut policy = crate::Policy { profiles: Vec::new(), ..Default::default() };
     top.read_backoff(&mut policy);
-    ignore_sampling(&top.get("percentageOfNodesToScore"));
+    settings.carried.percentage_of_nodes_to_score =
+        read_sampling(&top.get("percentageOfNodesToScore"));
 
     let algorithm = Algorithm::read(&top.get("algorithmSource"), found);
     let used_policy = if let Algorithm::Policy(node) = algorithm { Some(node) } else { None };
@@ -86,7 +87,7 @@ pub fn read(
     }
 
     if dialect >= V1Alpha2 {
-        policy.profiles = top.profiles(default_name);
+        policy.profiles = top.profiles(default_name, &mut settings.carried);
         extenders::read(&top.get("extenders"), dialect, &mut policy);
         return (policy, settings);
     }
@@ -147,7 +148,7 @@ impl<'a> TopLevel<'a> {
         (policy.pod_initial_backoff_seconds, policy.pod_max_backoff_seconds) = (first, last);
     }
 
-    fn profiles(&self, default_name: &str) -> Vec<Profile> {
+    fn profiles(&self, default_name: &str, carried: &mut Carried) -> Vec<Profile> {
         let list = self.get("profiles");
         let mut items = list.items();
         if items.len() > MAX_PROFILES {
@@ -158,13 +159,14 @@ impl<'a> TopLevel<'a> {
             items.push(list.emptied());
         }
         let mut profiles: Vec<Profile> = Vec::new();
+        let mut percentages = Vec::new();
         for item in &items {
             let keys = ["schedulerName", "plugins", "pluginConfig", "percentageOfNodesToScore"];
             item.check_keys(&keys[..if self.dialect >= V1 { 4 } else { 3 }], |key| {
                 self.keys().any(|known| known == key).then(|| "it belongs at the top level".into())
             });
             let [name_field, plugins, plugin_config, sampling] = keys.map(|key| item.get(key));
-            ignore_sampling(&sampling);
+            percentages.push(read_sampling(&sampling));
             let name = name_field.string();
             if name.is_none() && items.len() > 1 {
                 name_field.error("required when there are several profiles");
@@ -176,6 +178,9 @@ impl<'a> TopLevel<'a> {
             merge::read_plugins(&plugins, &mut draft);
             plugin_config::read(&plugin_config, &mut draft);
             profiles.push(self.finish(draft, name.unwrap_or(default_name)));
+        }
+        if percentages.iter().any(Option::is_some) {
+            carried.profile_percentages = percentages;
         }
         profiles
     }
@@ -228,10 +233,12 @@ impl<'a> TopLevel<'a> {
     }
 }
 
-fn ignore_sampling(percentage: &Field) {
-    if percentage.integer(0..=100).is_some_and(|percent| !matches!(percent, 0 | 100)) {
-        percentage.warn("no effect: Berth always scores every node");
+fn read_sampling(field: &Field) -> Option<u8> {
+    let percentage = field.integer(0..=100)?;
+    if !matches!(percentage, 0 | 100) {
+        field.warn("no effect: Berth always scores every node");
     }
+    Some(percentage)
 }
 
 /// What `algorithmSource` chooses.

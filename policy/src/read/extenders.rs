@@ -114,7 +114,8 @@ fn extender(item: &Field, is_legacy: bool, managed: &mut HashSet<Name>) -> Exten
 }
 
 fn nanoseconds(field: &Field) -> Option<Duration> {
-    let timeout = Duration::from_nanos(field.integer(0..=i64::MAX as u64)?);
+    const EXPECTED: &str = "a number of nanoseconds, such as 30000000000 for 30s";
+    let timeout = Duration::from_nanos(field.integer_as(EXPECTED, 0..=i64::MAX as u64)?);
     if !timeout.is_zero() && timeout < Duration::from_millis(1) {
         field.warn(format!("this version counts in nanoseconds, so calls get only {timeout:?}"));
     }

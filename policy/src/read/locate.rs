@@ -10,12 +10,15 @@ use crate::{PolicySource, Problem};
 /// Where kube-scheduler looked in a Policy's ConfigMap.
 const POLICY_KEY: &str = "policy.cfg";
 const POLICY_KIND: &str = "Policy";
+const POLICY_LISTS: [&str; 2] = ["predicates", "priorities"];
+const GROUP_WORDS: [&str; 2] = ["kubescheduler", "componentconfig"];
+const KINDS: [&str; 2] = [CONFIGURATION_KIND, POLICY_KIND];
 
 #[derive(Default)]
 pub struct Found {
     configurations: Vec<Candidate>,
     policies: Vec<Candidate>,
-    /// A syntax error in a ConfigMap value that may be a script, and so no concern of ours.
+    /// A syntax error in a ConfigMap value that may be a script or prose, and so no concern of ours.
     doubtful_error: Option<Problem>,
     /// The first document that is something else, to say what the text holds instead.
     first_other: Option<Rc<Node>>,
@@ -103,6 +106,9 @@ impl Found {
         holder: Option<&Holder>,
         loader: &mut Loader,
     ) -> Result<(), Problem> {
+        if let Value::List(items) = &node.value {
+            return items.iter().try_for_each(|item| self.visit(item, holder, loader));
+        }
         let candidate = || Candidate { node: node.clone(), holder: holder.cloned() };
         match node.text_at("kind") {
             Some(CONFIGURATION_KIND) => self.configurations.push(candidate()),
@@ -134,7 +140,8 @@ impl Found {
                     let path = format!("data[{}]", quoted(&entry.key));
                     let problem = Problem { path, ..problem };
                     let extension = entry.key.rsplit_once('.').map(|(_, extension)| extension);
-                    if matches!(extension, None | Some("yaml" | "yml" | "json" | "cfg")) {
+                    let is_data = matches!(extension, None | Some("yaml" | "yml" | "json" | "cfg"));
+                    if &*entry.key == POLICY_KEY || (is_data && declares_configuration(text)) {
                         return Err(problem);
                     }
                     self.doubtful_error.get_or_insert(problem);
@@ -157,7 +164,7 @@ impl Found {
             POLICY_KIND => {
                 format!(" of {}", excerpt(other.text_at("apiVersion").unwrap_or_default()))
             }
-            _ => did_you_mean(name, [CONFIGURATION_KIND, POLICY_KIND]),
+            _ => did_you_mean(name, KINDS),
         };
         let message = format!("{wanted}, only {}{hint}", quoted(name));
         Problem { line: Some(kind.line), path: "kind".into(), message }
@@ -168,10 +175,16 @@ impl Found {
 fn is_policy(node: &Node) -> bool {
     let is_scheduler_version =
         |version: &str| version == "v1" || version == "kubescheduler.config.k8s.io/v1";
-    node.text_at("apiVersion").is_none_or(is_scheduler_version)
-        && match node.text_at("kind") {
+    // A Policy's keys may be in any case.
+    let get = |key: &str| {
+        let entry = node.entries().iter().rfind(|entry| entry.key.eq_ignore_ascii_case(key));
+        entry.map(|entry| &*entry.value)
+    };
+    get("apiVersion").and_then(Node::text).is_none_or(is_scheduler_version)
+        && match get("kind").and_then(Node::text) {
             Some(kind) => kind == POLICY_KIND,
-            None => ["predicates", "priorities"].iter().any(|key| node.get(key).is_some()),
+            // Prose such as "Priorities: be kind" is a map too, but of text.
+            None => POLICY_LISTS.into_iter().filter_map(get).any(|list| list.text().is_none()),
         }
 }
 
@@ -195,13 +208,24 @@ fn wrong_kind(node: &Node, kind: Option<&str>) -> Problem {
 
 /// Keeps unrelated ConfigMap values, which need not be YAML at all, from being parsed.
 fn may_be_configuration(text: &str) -> bool {
-    let marks = [
-        CONFIGURATION_KIND,
-        POLICY_KIND,
-        "kubescheduler",
-        "componentconfig",
-        "predicates",
-        "priorities",
-    ];
-    text.split(|character: char| !character.is_alphanumeric()).any(|word| marks.contains(&word))
+    words(text)
+        .any(|word| KINDS.contains(&word) || GROUP_WORDS.contains(&word) || is_list_key(word))
+}
+
+/// Whether a text that does not parse was meant as a configuration, and does not just mention one.
+fn declares_configuration(text: &str) -> bool {
+    words(text).zip(words(text).skip(1)).any(|(key, next)| {
+        (key.eq_ignore_ascii_case("kind") && KINDS.contains(&next))
+            || (key.eq_ignore_ascii_case("apiVersion") && GROUP_WORDS.contains(&next))
+            || (is_list_key(key)
+                && ["name", "weight", "argument"].iter().any(|it| it.eq_ignore_ascii_case(next)))
+    })
+}
+
+fn is_list_key(word: &str) -> bool {
+    POLICY_LISTS.iter().any(|key| key.eq_ignore_ascii_case(word))
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|character: char| !character.is_alphanumeric()).filter(|word| !word.is_empty())
 }

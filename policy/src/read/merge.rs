@@ -1,6 +1,6 @@
 //! kube-scheduler's rules for merging a profile's plugin lists with the defaults.
 
-use super::catalog::{multi_point_defaults, point_defaults};
+use super::catalog::{Named, Retired, multi_point_defaults, point_defaults};
 use super::draft::{Draft, Enabled};
 use super::plugin_sets::{PluginSet, PluginSets};
 use crate::document::Field;
@@ -33,6 +33,44 @@ pub fn read_plugins<'a>(plugins: &Field<'a>, draft: &mut Draft<'a>) {
         }
     }
     warn_of_dropped_weights(draft, &multi_point);
+    warn_of_idle_disabling(&sets, draft);
+}
+
+/// Only filters and scores are looked at. The other points merely support them, and files name a
+/// plugin at all of those to be safe.
+fn warn_of_idle_disabling(sets: &PluginSets, draft: &Draft) {
+    use ExtensionPoint::{Filter, Score};
+    let dialect = draft.dialect;
+    let mut shared: Vec<_> = multi_point_defaults(dialect).into_iter().map(|it| it.0).collect();
+    shared.extend(sets.multi_point.enabled.iter().map(|entry| entry.plugin));
+    let mut lists = Vec::from([Filter, Score].map(|it| (sets.at(it), point_defaults(dialect, it))));
+    if dialect >= Dialect::V1Beta3 {
+        lists.push((&sets.multi_point, Vec::new()));
+    }
+    for (set, defaults) in lists.iter().filter(|(set, _)| !set.disables_all) {
+        for (plugin, site) in &set.disabled {
+            let is_there = shared.contains(plugin) || defaults.iter().any(|it| it.0 == *plugin);
+            // Disabling and enabling is the usual way to set a weight.
+            if is_there || set.enabled.iter().any(|entry| entry.plugin == *plugin) {
+                continue;
+            }
+            let namesake: Option<Named> = match plugin {
+                // These were defaults of kube-scheduler's, though not of Berth's tables.
+                Named::Retired(retired) if retired.is_volume_limit() => continue,
+                Named::Retired(Retired::SelectorSpread) => Some(Plugin::PodTopologySpread.into()),
+                Named::Current(Plugin::NodeResourcesFit) => Some(Retired::LeastAllocated.into()),
+                _ => None,
+            };
+            let hint = match namesake {
+                // The author has covered both names, and gets what was meant.
+                Some(other) if !draft.has(Score, other) => continue,
+                Some(other) => format!("; {other} does that scoring"),
+                None => String::new(),
+            };
+            let version = dialect.short_name();
+            site.warn(format!("disables nothing: {plugin} is not on here in {version}{hint}"));
+        }
+    }
 }
 
 /// Applies one list's `disabled` and `enabled` to its defaults. `None` is `multiPoint`.

@@ -69,10 +69,18 @@ fn restore_needed_steps(draft: &mut Draft) {
 }
 
 fn volume_limits(draft: &mut Draft) {
+    // v1 lost these plugins part-way through its life, so today's kube-scheduler refuses the file.
+    let warns = draft.dialect >= Dialect::V1;
     for point in [PreFilter, Filter] {
         let mut is_present = draft.has(point, Plugin::NodeVolumeLimits);
         draft.at_mut(point).retain_mut(|entry| match entry.plugin {
             Named::Retired(plugin) if plugin.is_volume_limit() => {
+                if let Some(site) = entry.site.as_ref().filter(|_| warns) {
+                    site.warn(format!(
+                        "{} is retired; NodeVolumeLimits does its work",
+                        entry.plugin
+                    ));
+                }
                 entry.plugin = Plugin::NodeVolumeLimits.into();
                 !std::mem::replace(&mut is_present, true)
             }
@@ -138,8 +146,8 @@ fn selector_spread(draft: &mut Draft) {
             draft.args.default_spread = DefaultSpread::System;
         }
         draft.ensure(Score, Plugin::PodTopologySpread, entry.weight());
-        // kube-scheduler itself has mapped a Policy's priority this way since 1.20.
-        if draft.dialect != Dialect::Policy {
+        // A Policy's defaults have meant this since 1.20. One that names the score may be older.
+        if draft.dialect != Dialect::Policy || entry.site.is_some() {
             let how = "PodTopologySpread's default constraints stand in, with other arithmetic";
             warn_retired(draft, &entry, how);
         }

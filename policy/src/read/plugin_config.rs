@@ -42,8 +42,7 @@ pub fn read<'a>(list: &Field<'a>, draft: &mut Draft<'a>) {
 
 /// Upstream ignores the arguments of an unknown plugin, unless it has just been removed.
 fn is_refused(name: &str, dialect: Dialect) -> bool {
-    matches!(Named::find(name), Some(Named::Retired(plugin)) if plugin.is_volume_limit())
-        || (dialect == Dialect::V1Beta2 && Named::lookup(name, Dialect::V1Beta1).is_ok())
+    dialect == Dialect::V1Beta2 && Named::lookup(name, Dialect::V1Beta1).is_ok()
 }
 
 fn guess_name(args: &Field) -> String {
@@ -69,6 +68,10 @@ fn read_args<'a>(plugin: Named, field: Field<'a>, draft: &mut Draft<'a>) {
     let is_opt_in = !matches!(plugin, Current(current) if !current.is_retired());
     if is_opt_in && !is_enabled {
         field.warn(format!("no effect: {plugin} is not enabled"));
+    }
+
+    if plugin == Plugin::NodeResourcesFit.into() {
+        warn_of_unused_strategy(&field.get("scoringStrategy"), draft);
     }
 
     let args = Args(field);
@@ -111,6 +114,18 @@ fn read_args<'a>(plugin: Named, field: Field<'a>, draft: &mut Draft<'a>) {
         }
         _ => args.0.warn(format!("ignored: {plugin} takes no arguments")),
     }
+}
+
+fn warn_of_unused_strategy(strategy: &Field, draft: &Draft) {
+    if !strategy.is_set() || draft.has(ExtensionPoint::Score, Plugin::NodeResourcesFit) {
+        return;
+    }
+    let remedy = if draft.has(ExtensionPoint::Score, Retired::LeastAllocated) {
+        "enable it at score, and disable NodeResourcesLeastAllocated there"
+    } else {
+        "enable it at score"
+    };
+    strategy.warn(format!("no effect: NodeResourcesFit does not score; {remedy}"));
 }
 
 fn check_type(plugin: Named, args: &Field, dialect: Dialect) {

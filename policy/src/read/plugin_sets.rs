@@ -10,14 +10,15 @@ const MULTI_POINT: &str = "multiPoint";
 #[derive(Default)]
 pub struct PluginSet<'a> {
     pub enabled: Vec<Enabled<'a>>,
-    disabled: Vec<Named>,
+    /// Each with the place that names it.
+    pub disabled: Vec<(Named, Field<'a>)>,
     /// `"*"` is among the disabled.
     pub disables_all: bool,
 }
 
 impl PluginSet<'_> {
     pub fn disables(&self, plugin: Named) -> bool {
-        self.disables_all || self.disabled.contains(&plugin)
+        self.disables_all || self.disabled.iter().any(|(it, _)| *it == plugin)
     }
 }
 
@@ -103,7 +104,7 @@ fn read_set<'a>(set: &Field<'a>, point: Option<ExtensionPoint>, dialect: Dialect
             None => item.warn("ignored: it names no plugin"),
             Some("*") => set.disables_all = true,
             Some(text) => match plugin_at(text, point, dialect) {
-                Ok(plugin) => set.disabled.push(plugin),
+                Ok(plugin) => set.disabled.push((plugin, name)),
                 Err(why) => name.warn(format!("disables nothing: {why}")),
             },
         }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use crate::document::Field;
-use crate::settings::{UPSTREAM_LEASE_DURATION, UPSTREAM_RETRY_PERIOD};
+use crate::document::wording::quoted;
+use crate::settings::{UPSTREAM_LEASE_DURATION, UPSTREAM_RENEW_DEADLINE, UPSTREAM_RETRY_PERIOD};
 use crate::{Dialect, Settings};
 
 /// Generated files state it without meaning it, and it would be Berth's only limit.
@@ -15,15 +16,28 @@ pub fn read<'a>(root: impl Fn(&str) -> Field<'a>, dialect: Dialect) -> Settings 
     client_connection(&root("clientConnection"), &mut settings);
     leader_election(&root("leaderElection"), dialect, &mut settings);
 
+    let carried = &mut settings.carried;
     let parallelism = root("parallelism");
-    if parallelism.integer(1..=i32::MAX).is_some() {
+    carried.parallelism = parallelism.integer(1..=i32::MAX);
+    if carried.parallelism.is_some() {
         parallelism.warn("no effect: Berth's parallelism is its number of workers");
     }
     let switches = ["enableProfiling", "enableContentionProfiling"].map(&root);
+    [carried.enable_profiling, carried.enable_contention_profiling] =
+        switches.each_ref().map(Field::boolean);
     no_effect(&switches, |it| it.boolean() == Some(true), "Berth has no Go profiler");
-    let delay = [root("delayCacheUntilActive")];
-    no_effect(&delay, |it| it.boolean() == Some(true), "every member keeps its cache warm");
-    let addresses = ["healthzBindAddress", "metricsBindAddress"].map(&root);
+    let delay = root("delayCacheUntilActive");
+    carried.delay_cache_until_active = delay.boolean();
+    if carried.delay_cache_until_active == Some(true) {
+        delay.warn("no effect: every member keeps its cache warm");
+    }
+    let address_keys = ["healthzBindAddress", "metricsBindAddress"];
+    for key in address_keys.into_iter().filter(|key| has_text(&root(key))) {
+        carried.losses.push(format!(
+            "v1 has no {key}; kube-scheduler serves at its --bind-address and --secure-port"
+        ));
+    }
+    let addresses = address_keys.map(&root);
     no_effect(
         &addresses,
         has_text,
@@ -49,7 +63,11 @@ fn client_connection(field: &Field, settings: &mut Settings) {
     let [kubeconfig, qps, burst, content_type, accepted] =
         field.fields(["kubeconfig", "qps", "burst", "contentType", "acceptContentTypes"]);
     settings.kubeconfig = kubeconfig.owned_string();
-    settings.qps = qps.number().filter(|&qps| qps > 0.0);
+    let rate = qps.number();
+    settings.qps = rate.filter(|&qps| qps > 0.0);
+    settings.carried.negative_qps = rate.filter(|&qps| qps < 0.0);
+    settings.carried.content_type = content_type.owned_string();
+    settings.carried.accept_content_types = accepted.owned_string();
     settings.burst = burst.integer(0..=i32::MAX as u32).filter(|&burst| burst > 0);
     if settings.qps == Some(UPSTREAM_QPS) {
         qps.warn(
@@ -95,6 +113,11 @@ fn leader_election(field: &Field, dialect: Dialect, settings: &mut Settings) {
     let unless = |boilerplate: Duration| move |duration: &Duration| *duration != boilerplate;
     settings.lease_duration = lease_duration.filter(unless(UPSTREAM_LEASE_DURATION));
     settings.retry_period = retry_period.filter(unless(UPSTREAM_RETRY_PERIOD));
+    settings.carried.renew_deadline = stated(&renew).filter(unless(UPSTREAM_RENEW_DEADLINE));
+    if let Some(lock) = lock.string().filter(|&lock| lock != "leases") {
+        let loss = format!("v1 has no resourceLock {}, so the lock is a Lease", quoted(lock));
+        settings.carried.losses.push(loss);
+    }
     settings.lease_name = either_spelling(&name, &old_name);
     settings.lease_namespace = either_spelling(&namespace, &old_namespace);
 

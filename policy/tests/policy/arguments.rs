@@ -129,7 +129,7 @@ fn bad_arguments_are_refused() {
         (args("VolumeBinding", "shape: [{utilization: 0, score: 0}]"), "StorageCapacityScoring"),
         (args("DynamicResources", "filterTimeout: -1s"), "must not be negative"),
         (args("DynamicResources", "filterTimeout: 10"), "must be a duration"),
-        (args("CinderLimits", ""), "does not exist in v1"),
+        (with_args("v1beta2", "ServiceAffinity", ""), "does not exist in v1beta2"),
         (
             v1("profiles: [{pluginConfig: [{name: NodeAffinity}, {name: NodeAffinity}]}]"),
             "repeated config",

@@ -201,3 +201,51 @@ fn providers_differ_in_strategy() {
     let error = provider_policy("ClusterAutoscaler").unwrap_err().to_string();
     assert!(error.ends_with("did you mean \"ClusterAutoscalerProvider\"?"), "{error}");
 }
+
+#[test]
+fn v1_maps_the_in_tree_volume_limits_that_it_once_had() {
+    for name in ["EBSLimits", "GCEPDLimits", "AzureDiskLimits", "CinderLimits"] {
+        for point in ["filter", "multiPoint"] {
+            let text = with_plugins("v1", &format!("{point}: {{enabled: [{{name: {name}}}]}}"));
+            assert_eq!(profile(&text), profile(&v1("")), "{text}");
+            assert_warnings(&[(text, "NodeVolumeLimits does its work")]);
+        }
+        assert_warnings(&[(with_args("v1", name, ""), "takes no arguments")]);
+    }
+}
+
+#[test]
+fn a_strategy_that_nothing_scores_by_gets_a_warning() {
+    let most =
+        |version| with_args(version, "NodeResourcesFit", "scoringStrategy: {type: MostAllocated}");
+    let no_scores = "[{plugins: {score: {disabled: [{name: '*'}]}}, plugin";
+    assert_warnings(&[
+        (most("v1beta1"), "disable NodeResourcesLeastAllocated"),
+        (most("v1").replace("[{plugin", no_scores), "scoringStrategy: no effect"),
+    ]);
+    assert!(!words(accepted(&most("v1")).warnings).contains("no effect"));
+}
+
+#[test]
+fn disabling_what_is_not_on_gets_a_warning_unless_it_is_boilerplate() {
+    let disabling = |version, point, names: &str| {
+        let names = strings(names.split(' ').map(|name| format!("{{name: '{name}'}}"))).join(", ");
+        with_plugins(version, &format!("{point}: {{disabled: [{names}]}}"))
+    };
+    assert_warnings(&[
+        (disabling("v1beta1", "score", "NodeResourcesFit"), "LeastAllocated does that scoring"),
+        (disabling("v1beta1", "score", "NodeResourcesMostAllocated"), "disables nothing"),
+        (disabling("v1beta3", "multiPoint", "SelectorSpread"), "PodTopologySpread does that"),
+    ]);
+    let most = "[{name: NodeResourcesMostAllocated}]";
+    for text in [
+        disabling("v1beta1", "score", "NodeResourcesFit NodeResourcesLeastAllocated"),
+        disabling("v1beta1", "score", "NodeLabel *"),
+        disabling("v1beta2", "score", "SelectorSpread PodTopologySpread"),
+        disabling("v1beta2", "preScore", "NodeAffinity"),
+        disabling("v1", "filter", "EBSLimits NodePorts"),
+        with_plugins("v1beta1", &format!("score: {{disabled: {most}, enabled: {most}}}")),
+    ] {
+        assert!(!words(accepted(&text).warnings).contains("disables nothing"), "{text}");
+    }
+}

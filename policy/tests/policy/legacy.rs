@@ -192,3 +192,23 @@ fn surprises_get_a_warning() {
         (legacy("alwaysCheckAllPredicates: true"), "first filter"),
     ]);
 }
+
+#[test]
+fn a_name_cut_short_suggests_the_whole_name() {
+    assert_errors(&[(predicates("{name: MaxCSIVolumeCount}"), "mean \"MaxCSIVolumeCountPred\"?")]);
+}
+
+#[test]
+fn a_timeout_with_a_unit_is_told_to_be_nanoseconds() {
+    assert_errors(&[(legacy("extenders: [{httpTimeout: 30s}]"), "a number of nanoseconds")]);
+}
+
+#[test]
+fn a_spreading_priority_gets_a_warning_only_when_listed() {
+    const RETIRED: &str = "default constraints stand in";
+    assert_warnings(&[
+        (weighted("SelectorSpreadPriority=1"), RETIRED),
+        (weighted("ServiceSpreadingPriority=1"), RETIRED),
+    ]);
+    assert!(!words(accepted(&legacy("")).warnings).contains(RETIRED));
+}

@@ -128,7 +128,6 @@ fn bad_plugins_and_profiles_are_refused() {
             plugins("filter: {enabled: [{name: NodeName}, {name: NodeName}]}"),
             "enabled[1]: plugin \"NodeName\" is already",
         ),
-        (plugins("filter: {enabled: [{name: EBSLimits}]}"), "NodeVolumeLimits does its work"),
         (plugins("filter: {enabled: [{name: '*'}]}"), "belongs under disabled"),
         (plugins("filter: {enabled: [NodeName]}"), "enabled[0]: must be a map"),
         (plugins("filter: {enabled: [{}]}"), "enabled[0].name: required"),

@@ -41,6 +41,14 @@ fn every_packaging_gives_the_same_policy() {
         ("a ConfigMap with CRLF", wrapped.replace('\n', "\r\n")),
         ("JSON in a ConfigMap", config_map("c", "config.json", JSON)),
         ("a ConfigMap in a JSON List", format!("{{\"kind\": \"List\", \"items\": [{as_json}]}}")),
+        ("concatenated JSON", format!("{{\"kind\": \"Service\"}}{{}}\n{JSON}[]")),
+        ("JSON documents with separators", format!("{{\"kind\": \"Service\"}}\n---\n{JSON}")),
+        ("a JSON array", format!("[{{\"kind\": \"Service\"}}, {as_json}]")),
+        ("beside prose", format!("{}---\n{plain}", config_map("d", "README", "Policy: see: here"))),
+        (
+            "beside prose that parses",
+            format!("{}---\n{plain}", config_map("d", "a", "Priorities: few")),
+        ),
         ("beside a script", format!("{script}---\n{wrapped}")),
     ];
     for (name, text) in cases {
@@ -177,4 +185,36 @@ fn messages_are_bounded_and_printable() {
 
     let message = refused(&v1(&format!("\"\\e[2J\\n{}\": 1", "x".repeat(900)))).to_string();
     assert!(message.len() < 200 && !message.contains(char::is_control), "{message:?}");
+}
+
+#[test]
+fn a_policy_is_found_with_its_keys_in_any_case() {
+    let expected = accepted(&legacy("predicates: []")).policy;
+    for text in [r#"{"Kind":"Policy","APIVersion":"v1","Predicates":[]}"#, r#"{"PREDICATES":[]}"#] {
+        assert_eq!(accepted(text).policy, expected, "{text}");
+        assert_eq!(accepted(&config_map("c", "p", text)).policy, expected, "{text}");
+    }
+    refused(r#"{"Kind":"Policy","APIVersion":"audit.k8s.io/v1"}"#);
+}
+
+#[test]
+fn a_broken_configuration_is_not_passed_over() {
+    let beside = |text| format!("{}---\n{}", config_map("c", "config", text), v1(""));
+    assert_errors(&[
+        (beside("kind: Policy\npredicates: ["), "invalid YAML"),
+        (beside(r#"{"priorities": [{"name": "A"},]}"#), "invalid JSON"),
+        ("{\n}\n{\"kind\": \"Policy\",\n}".to_owned(), "line 4: invalid JSON"),
+        (format!("{JSON}{JSON}"), "at lines 1, 8"),
+    ]);
+}
+
+#[test]
+fn a_comment_in_json_is_named() {
+    assert_errors(&[
+        (format!("// Note\n{JSON}"), "line 1: a // comment"),
+        (JSON.replacen('\n', "\n// Note\n", 1), "line 2: a // comment"),
+        (JSON.replacen(",\n", ", /* Note */\n", 1), "line 2: a /* comment"),
+        (JSON.replace("\t]", "\t// Note\n]"), "line 6: a // comment"),
+        (format!("{JSON}// Note"), "line 8: a // comment"),
+    ]);
 }

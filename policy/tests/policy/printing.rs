@@ -121,3 +121,53 @@ fn a_pointer_to_a_policy_cannot_be_converted() {
         ["v1 cannot point to the Policy in file /p; convert that instead"]
     );
 }
+
+#[test]
+fn timings_that_are_not_stated_are_derived_from_those_that_are() {
+    let cases = [
+        ("leaseDuration: 300ms", [Some("300ms"), Some("180ms"), Some("50ms")]),
+        ("leaseDuration: 1s", [Some("1s"), Some("599.999999ms"), Some("166.666666ms")]),
+        ("leaseDuration: 5s", [Some("5s"), Some("3.7s"), None]),
+        ("retryPeriod: 100ms", [None, None, Some("100ms")]),
+        ("retryPeriod: 20s", [Some("120s"), Some("72s"), Some("20s")]),
+        ("renewDeadline: 20s", [Some("30s"), Some("20s"), None]),
+        ("leaseDuration: 2s, renewDeadline: 1.2s", [Some("2s"), Some("1.2s"), Some("200ms")]),
+    ];
+    for (stated, expected) in cases {
+        let converted = convert(&v1(&format!("leaderElection: {{{stated}}}")));
+        let written = ["leaseDuration", "renewDeadline", "retryPeriod"]
+            .map(|key| converted.document["leaderElection"][key].as_str());
+        assert_eq!((written, converted.warnings.len()), (expected, 0), "{stated}");
+        accepted(&converted.yaml());
+    }
+}
+
+#[test]
+fn what_only_kube_scheduler_uses_survives_conversion() {
+    let document = json!({
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "clientConnection": {"qps": -1, "contentType": "a/b", "acceptContentTypes": "c/d"},
+        "leaderElection": {"leaseDuration": "137s", "renewDeadline": "107s", "retryPeriod": "26s"},
+        "parallelism": 4,
+        "percentageOfNodesToScore": 30,
+        "enableProfiling": false,
+        "enableContentionProfiling": false,
+        "delayCacheUntilActive": true,
+        "profiles": [{"schedulerName": "a"}, {"schedulerName": "b", "percentageOfNodesToScore": 0}],
+    });
+    assert_eq!(convert(&document.to_string()), Converted { document, warnings: vec![] });
+}
+
+#[test]
+fn a_setting_that_cannot_survive_conversion_gets_a_warning() {
+    for (body, expected) in [
+        ("metricsBindAddress: 0.0.0.0:10251", "v1 has no metricsBindAddress"),
+        ("leaderElection: {resourceLock: endpoints}", "the lock is a Lease"),
+        ("leaderElection: {renewDeadline: 3s, retryPeriod: 3s}", "renewDeadline is replaced"),
+        ("leaderElection: {leaseDuration: 1ns}", "with leaseDuration 1ns, so"),
+    ] {
+        let warnings = convert(&config("v1beta1", body)).warnings;
+        assert!(matches!(&warnings[..], [only] if only.contains(expected)), "{warnings:?}");
+    }
+}

@@ -34,7 +34,8 @@ fn zeros_and_boilerplate_count_as_absent() {
         "percentageOfNodesToScore: 100\nenableProfiling: false",
     ] {
         let parsed = accepted(&v1(body));
-        assert_eq!((parsed.settings, parsed.warnings), (Settings::default(), vec![]), "{body}");
+        let in_force = Settings { carried: Default::default(), ..parsed.settings };
+        assert_eq!((in_force, parsed.warnings), (Settings::default(), vec![]), "{body}");
     }
 }
 
