@@ -39,9 +39,9 @@ pub struct Lens {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct KeyInPlay {
     pub key: Name,
-    /// Whether classes differ by the label's value, or only by its presence. A key such as the
-    /// hostname would otherwise make every node its own class.
-    pub by_value: bool,
+    /// If set, classes differ only by these values, in order, and otherwise by the label's
+    /// presence. A key such as the hostname would make every node its own class.
+    pub only_values: Option<Arc<[Name]>>,
 }
 
 /// A lens that is cheap to clone, hash and compare.

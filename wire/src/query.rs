@@ -81,8 +81,16 @@ fn encode_lens(lens: &Lens) -> proto::Lens {
         value: toleration.value.as_deref().map(Into::into),
         effect: encode_effect(toleration.effect),
     };
-    let key =
-        |key: &KeyInPlay| proto::KeyInPlay { key: key.key.to_string(), by_value: key.by_value };
+    let key = |key: &KeyInPlay| proto::KeyInPlay {
+        key: key.key.to_string(),
+        by_value: key.only_values.is_none(),
+        only_values: key
+            .only_values
+            .iter()
+            .flat_map(|values| values.iter())
+            .map(ToString::to_string)
+            .collect(),
+    };
     proto::Lens {
         profile: lens.profile as u32,
         node_selector: encode_labels(node_selector),
@@ -113,7 +121,10 @@ fn decode_lens(lens: proto::Lens) -> Result<Lens, Malformed> {
             effect: decode_effect(effect)?,
         })
     })?;
-    let key = |key: proto::KeyInPlay| KeyInPlay { key: key.key.into(), by_value: key.by_value };
+    let key = |key: proto::KeyInPlay| KeyInPlay {
+        key: key.key.into(),
+        only_values: (!key.by_value).then(|| key.only_values.into_iter().map(Into::into).collect()),
+    };
     Ok(Lens {
         profile: lens.profile as usize,
         rules: NodeRules {

@@ -20,12 +20,14 @@ pub struct Facets {
 
 impl Facets {
     pub fn census(&mut self, state: &mut ClusterState, key: &Name, counter: CounterId) -> Census {
-        let topology = state.topology(key);
-        if topology.is_per_node {
-            return self.on_workers(state, key, counter, topology);
+        let census = Census::new(counter, self.play(state, key));
+        let shared = census.topology.shared_values.as_ref();
+        let keeps_totals = shared.is_none_or(|values| !values.is_empty());
+        Census {
+            position: shared.map(|_| self.count_on_workers(state, counter)),
+            keeps_totals,
+            ..census
         }
-        self.play(key, true);
-        Census { keeps_totals: true, ..Census::new(counter, topology) }
     }
 
     /// Counts each node's own pods, whatever the key's values.
@@ -35,32 +37,25 @@ impl Facets {
         key: &Name,
         counter: CounterId,
     ) -> Census {
-        let topology = state.topology(key);
-        Census { ignores_values: true, ..self.on_workers(state, key, counter, topology) }
+        let position = Some(self.count_on_workers(state, counter));
+        Census { position, ignores_values: true, ..Census::new(counter, self.play(state, key)) }
     }
 
-    fn on_workers(
-        &mut self,
-        state: &mut ClusterState,
-        key: &Name,
-        counter: CounterId,
-        topology: Arc<Topology>,
-    ) -> Census {
-        self.play(key, false);
+    fn count_on_workers(&mut self, state: &mut ClusterState, counter: CounterId) -> usize {
         state.counters.share(counter);
-        let position =
-            self.counters.iter().position(|other| *other == counter).unwrap_or_else(|| {
-                self.counters.push(counter);
-                self.counters.len() - 1
-            });
-        Census { position: Some(position), ..Census::new(counter, topology) }
+        self.counters.iter().position(|other| *other == counter).unwrap_or_else(|| {
+            self.counters.push(counter);
+            self.counters.len() - 1
+        })
     }
 
-    fn play(&mut self, key: &Name, by_value: bool) {
-        match self.keys.iter_mut().find(|other| other.key == *key) {
-            Some(other) => other.by_value |= by_value,
-            None => self.keys.push(KeyInPlay { key: key.clone(), by_value }),
+    fn play(&mut self, state: &mut ClusterState, key: &Name) -> Arc<Topology> {
+        let topology = state.topology(key);
+        if !self.keys.iter().any(|other| other.key == *key) {
+            self.keys
+                .push(KeyInPlay { key: key.clone(), only_values: topology.shared_values.clone() });
         }
+        topology
     }
 }
 
@@ -69,7 +64,7 @@ pub struct Census {
     counter: CounterId,
     topology: Arc<Topology>,
     eligible: Option<Arc<Eligible>>,
-    /// Where a class holds its nodes' own count, if a domain is a single node.
+    /// Where a class holds its nodes' own count, for the domains that are a single node.
     position: Option<usize>,
     ignores_values: bool,
     keeps_totals: bool,
@@ -132,7 +127,7 @@ impl Census {
     /// `None` if the class's nodes lack the key.
     pub fn count(&self, class: &Standing) -> Option<u32> {
         let domain = self.topology.domain(class.example)?;
-        Some(match self.position {
+        Some(match self.position.filter(|_| self.is_counted_by_node(domain)) {
             None => self.totals.get(&domain).copied().unwrap_or(0),
             Some(_)
                 if self.eligible.as_ref().is_some_and(|nodes| !nodes.contains(class.example)) =>
@@ -162,7 +157,7 @@ impl Census {
         let mut single = 0;
         for class in classes {
             let domain = self.domain_or_blank(class.example);
-            if self.ignores_values || (self.position.is_some() && domain.is_some()) {
+            if self.ignores_values || domain.is_some_and(|domain| self.topology.is_single(domain)) {
                 single += class.size as usize;
             } else {
                 shared.push(domain);
@@ -171,6 +166,10 @@ impl Census {
         shared.sort_unstable();
         shared.dedup();
         single + shared.len()
+    }
+
+    fn is_counted_by_node(&self, domain: u32) -> bool {
+        self.ignores_values || self.topology.is_single(domain)
     }
 
     fn domain_or_blank(&self, node: NodeId) -> Option<u32> {

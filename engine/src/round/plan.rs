@@ -175,7 +175,7 @@ fn refusal(
         return Some(Refusal::Unsupported(message.into()));
     }
     if state.node_count() == 0 {
-        return Some(Refusal::Unschedulable(NO_NODES.into(), Reasons::NOT_NAMED));
+        return Some(Refusal::Unschedulable(NO_NODES.into(), Reasons::ALL));
     }
     let named = when(pipeline.filters(Reasons::NOT_NAMED), || {
         node_affinity::named_nodes(&pod.demand.node_rules.affinity)

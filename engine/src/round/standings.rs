@@ -47,7 +47,7 @@ pub struct Standings {
     pub rejected: Tally,
     rejected_at_start: Tally,
     positions: HashMap<(Traits, Coordinates), usize>,
-    topologies: SmallVec<[(Arc<Topology>, bool); 2]>,
+    topologies: SmallVec<[Arc<Topology>; 2]>,
 }
 
 impl Standings {
@@ -61,12 +61,7 @@ impl Standings {
             rejected: Tally::default(),
             rejected_at_start: Tally::default(),
             positions: HashMap::default(),
-            topologies: query
-                .lens
-                .keys
-                .iter()
-                .map(|key| (state.topology(&key.key), key.by_value))
-                .collect(),
+            topologies: query.lens.keys.iter().map(|key| state.topology(&key.key)).collect(),
         };
         let mut nodes = 0;
         for survey in surveys {
@@ -137,12 +132,7 @@ impl Standings {
     }
 
     fn standing(&mut self, class: &Class) -> &mut Standing {
-        let domains = self.topologies.iter().map(|(topology, by_value)| {
-            match topology.domain(class.example) {
-                None => 0,
-                Some(domain) => 1 + if *by_value { domain } else { 0 },
-            }
-        });
+        let domains = self.topologies.iter().map(|topology| topology.coordinate(class.example));
         let coordinates = class.counts.iter().copied().chain(domains).collect();
         let position =
             *self.positions.entry((class.traits, coordinates)).or_insert(self.classes.len());

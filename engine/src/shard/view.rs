@@ -7,7 +7,7 @@ use super::{Row, Slot};
 use crate::framework::Pipeline;
 use crate::model::{Name, Node};
 use crate::plugins::{node_affinity, node_label, node_unschedulable, taint_toleration};
-use crate::protocol::{Lens, SharedLens, Traits};
+use crate::protocol::{KeyInPlay, Lens, SharedLens, Traits};
 use crate::reasons::{Reasons, Tally};
 
 /// Clusters have tens of distinct node rules, apart from DaemonSet pods, which each have their own.
@@ -61,8 +61,8 @@ pub struct View {
     last_used: u64,
 }
 
-/// For each key in play: the node's value, a placeholder where only presence matters, or nothing.
-type Domains = SmallVec<[Option<Name>; 2]>;
+/// For each key in play: whether the node has it, and its value if that matters.
+type Domains = SmallVec<[Option<Option<Name>>; 2]>;
 
 const SETTLED: u32 = u32::MAX;
 
@@ -90,10 +90,11 @@ impl View {
                 self.group_of.push(SETTLED);
                 continue;
             }
-            let domains = lens.keys.iter().map(|key| {
-                node.labels
-                    .get(&key.key)
-                    .map(|value| if key.by_value { value.clone() } else { Name::default() })
+            let domains = lens.keys.iter().map(|KeyInPlay { key, only_values }| {
+                let value = node.labels.get(key)?;
+                let matters =
+                    only_values.as_ref().is_none_or(|only| only.binary_search(value).is_ok());
+                Some(matters.then(|| value.clone()))
             });
             let group =
                 *self.group_by_key.entry((traits, domains.collect())).or_insert_with(|| {

@@ -25,8 +25,10 @@ pub struct Topology {
     domains: Vec<Domain>,
     /// The domain of the empty value, if a node has it.
     pub blank: Option<Domain>,
-    /// Each domain is one node, as with hostnames.
-    pub is_per_node: bool,
+    /// Set if most domains are one node, as with hostnames. It holds the other domains' values, in order.
+    pub shared_values: Option<Arc<[Name]>>,
+    /// By domain: it is one node, and classes hold its count in place of its value.
+    is_single: Vec<bool>,
 }
 
 impl Topology {
@@ -36,20 +38,37 @@ impl Topology {
         self.domains.get(node.index()).copied().filter(|domain| *domain != Self::NO_DOMAIN)
     }
 
+    pub fn is_single(&self, domain: Domain) -> bool {
+        self.is_single.get(domain as usize).is_some_and(|is_single| *is_single)
+    }
+
+    /// Equal for the nodes that this key does not put in different classes.
+    pub fn coordinate(&self, node: NodeId) -> u32 {
+        self.domain(node).map_or(0, |domain| if self.is_single(domain) { 1 } else { 2 + domain })
+    }
+
     fn new(key: &str, sites: &Slab<Site>) -> Self {
         let mut domains = vec![Self::NO_DOMAIN; sites.capacity()];
         let mut numbers = HashMap::<&str, Domain>::default();
-        let mut labelled = 0;
+        let mut is_single = Vec::new();
         for (id, node) in nodes_of(sites) {
-            if let Some(value) = node.labels.get(key) {
-                let next = numbers.len() as Domain;
-                domains[id.index()] = *numbers.entry(value).or_insert(next);
-                labelled += 1;
+            let Some(value) = node.labels.get(key) else { continue };
+            let domain = *numbers.entry(value).or_insert(is_single.len() as Domain);
+            domains[id.index()] = domain;
+            match is_single.get_mut(domain as usize) {
+                Some(is_single) => *is_single = false,
+                // The system defaults put unlabelled nodes in the blank domain, so it may be shared.
+                None => is_single.push(!value.is_empty()),
             }
         }
-        let blank = numbers.get("").copied();
-        // The system defaults put unlabelled nodes in the blank domain, so it may be shared.
-        Self { domains, blank, is_per_node: numbers.len() == labelled && blank.is_none() }
+        let shared = numbers.iter().filter(|(_, domain)| !is_single[**domain as usize]);
+        let mut shared: Vec<_> = shared.map(|(value, _)| Name::new(value)).collect();
+        shared.sort_unstable();
+        let shared_values = (2 * shared.len() < numbers.len()).then(|| shared.into());
+        if shared_values.is_none() {
+            is_single.clear();
+        }
+        Self { domains, blank: numbers.get("").copied(), shared_values, is_single }
     }
 }
 

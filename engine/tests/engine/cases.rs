@@ -65,7 +65,7 @@ fn default_profile_outcomes() {
     let only_on = |name| {
         small("agent").asking(|it| it.node_rules.affinity.required = Some(vec![named(name)]))
     };
-    let cases: Vec<(&str, Vec<Node>, Vec<Pod>, Vec<&str>)> = vec![
+    let cases = [
         ("no nodes", vec![], vec![small("web")], vec!["no nodes available to schedule pods"]),
         (
             "counts sort as strings, and a node gives every shortage",
@@ -294,7 +294,8 @@ fn resource_scores_of_a_worked_example() {
 #[test]
 fn a_wrong_or_partial_reply_places_nothing() {
     type Replies = Vec<Vec<berth_engine::protocol::Survey>>;
-    let cases: [(&str, fn(&mut Replies)); 5] = [
+    type Spoil = fn(&mut Replies);
+    let cases: [(&str, Spoil); 5] = [
         ("a worker is missing", |replies| drop(replies.pop())),
         ("a reply is empty", |replies| replies[0].clear()),
         ("a node is unknown", |replies| replies[0][0].classes[0].candidates[0].node = NodeId(999)),
@@ -329,6 +330,18 @@ fn batches_of_replicas_are_seldom_cut() {
     });
     assert!(rig.schedule(&vec![replica; 2560]).iter().all(Result::is_ok));
     assert!(rig.rounds <= 15, "{} rounds", rig.rounds);
+}
+
+#[test]
+fn a_shared_hostname_does_not_make_every_node_a_class() {
+    let mut nodes: Vec<_> = (0..200).map(|i| plain(&format!("n{i}"), &[])).collect();
+    nodes[1].labels = nodes[0].labels.clone();
+    let mut rig = Rig::new(&framework(|_| ()), &Input { nodes, ..Input::default() }, Shape::USUAL);
+    let replica = small("web")
+        .having(|it| it.affinity_terms = vec![term(AffinityKind::RequiredAnti, HOST, "web")]);
+    let (_, replies) = rig.ask(std::slice::from_ref(&replica), &Pace::new(1));
+    assert!(replies.iter().all(|reply| reply[0].classes.len() <= 2));
+    assert_eq!(rig.schedule(&vec![replica; 200]).iter().flatten().count(), 199);
 }
 
 #[test]

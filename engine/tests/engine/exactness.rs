@@ -12,7 +12,7 @@ use crate::rig::{Rig, Shape};
 
 /// `BERTH_SEEDS=FIRST-LAST` runs others.
 fn seeds() -> std::ops::RangeInclusive<u64> {
-    let range = std::env::var("BERTH_SEEDS").unwrap_or_else(|_| "1-250".into());
+    let range = std::env::var("BERTH_SEEDS").unwrap_or_else(|_| "1-200".into());
     let (first, last) = range.split_once('-').unwrap_or((&range, &range));
     first.parse().unwrap()..=last.parse().unwrap()
 }

@@ -92,7 +92,7 @@ impl Dice {
 
     pub fn cluster(&mut self) -> Input {
         let size = self.pick(&[0, 1, 3, 8, 20, 20, 50, 50, 120, 300]);
-        let has_odd_hostnames = self.chance(15);
+        let has_odd_hostnames = self.chance(30);
         let nodes: Vec<_> = (0..size).map(|i| self.node(i, has_odd_hostnames)).collect();
         let pods =
             (0..size).map(|_| self.pod().on(&format!("node-{}", self.0.usize(..=size)))).collect();
@@ -135,7 +135,14 @@ impl Dice {
         ];
         all.retain(|_| self.chance(93));
         if self.chance(97) {
-            all.push((HOST, if has_odd_hostnames && self.chance(20) { "shared" } else { &name }));
+            all.push((
+                HOST,
+                if has_odd_hostnames && self.chance(20) {
+                    self.pick(&["shared", "twin", ""])
+                } else {
+                    &name
+                },
+            ));
         }
         let mut allocatable = build::amounts(
             self.pick(&[0, 1930, 4000, 4000, 16_000]),
