@@ -104,6 +104,12 @@ impl SimulateCommand {
 fn read_snapshot(path: &Path) -> anyhow::Result<Snapshot> {
     let text =
         if path == "-" { io::read_to_string(io::stdin()) } else { std::fs::read_to_string(path) };
+    if text.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::InvalidData) {
+        bail!(
+            "{} is not UTF-8 text; if it is UTF-16, as PowerShell's > writes, save it as UTF-8",
+            path.display()
+        );
+    }
     let text = text.with_context(|| format!("cannot read {}", path.display()))?;
     Snapshot::parse(&text).with_context(|| path.display().to_string())
 }

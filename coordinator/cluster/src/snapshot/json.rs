@@ -54,7 +54,7 @@ lenient! {
 
 pub(super) fn read(text: &str) -> Result<Snapshot, SnapshotError> {
     let is_padding = |c: char| c.is_whitespace() || c == BYTE_ORDER_MARK;
-    let mut reader = Reader { text, contents: Contents::default() };
+    let mut reader = Reader { text, contents: Contents::default(), skipped: None };
     let mut rest = text.trim_start_matches(is_padding);
     if rest.is_empty() {
         return Err(SnapshotError::Empty);
@@ -63,12 +63,18 @@ pub(super) fn read(text: &str) -> Result<Snapshot, SnapshotError> {
         let length = reader.read_next(rest)?;
         rest = rest[length..].trim_start_matches(is_padding);
     }
-    Ok(reader.contents.into_snapshot())
+    let snapshot = reader.contents.into_snapshot();
+    match reader.skipped.filter(|_| snapshot.nodes.is_empty() && snapshot.pods.is_empty()) {
+        Some(kind) => Err(SnapshotError::Unrelated(kind.into())),
+        None => Ok(snapshot),
+    }
 }
 
 struct Reader<'a> {
     text: &'a str,
     contents: Contents,
+    /// The first kind that scheduling does not read.
+    skipped: Option<Name>,
 }
 
 impl Reader<'_> {
@@ -130,6 +136,7 @@ impl Reader<'_> {
             return Err(self.error(json, "", 1, format!("kind: missing{hint}")));
         }
         let Some((spelling, kind)) = Kind::of(&outline.api_version, &outline.kind) else {
+            self.skipped.get_or_insert(outline.kind);
             return Ok(());
         };
         if outline.kind != spelling {

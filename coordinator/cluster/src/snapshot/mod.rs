@@ -9,6 +9,7 @@ mod yaml;
 
 use berth_engine::model::{Namespace, Node, Pod, PodGroup};
 
+const DUMP_COMMAND: &str = "kubectl get nodes,pods,namespaces,services,rs,rc,sts -A -o json";
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -22,8 +23,10 @@ pub struct Snapshot {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SnapshotError {
-    #[error("it holds no Kubernetes objects; make one with `kubectl get nodes,pods -A -o json`")]
+    #[error("it holds no Kubernetes objects; make one with `{DUMP_COMMAND}`")]
     Empty,
+    #[error("it holds a {0:?}, but no node and no pod; make one with `{DUMP_COMMAND}`")]
+    Unrelated(String),
     #[error("line {line}: the JSON ends in the middle of a value; was the dump cut short?")]
     CutShort { line: usize },
     #[error("line {line}: not valid JSON: {problem}")]

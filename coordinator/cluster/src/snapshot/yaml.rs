@@ -1,12 +1,13 @@
 //! Rewrites YAML as JSON, event by event, with each key on the line that it came from.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use berth_engine::model::Name;
 use serde::Serialize;
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::options::NonFiniteFloatPolicy;
-use serde_saphyr::{Options, Spanned};
+use serde_saphyr::{Error, Options, Spanned};
 
 use super::SnapshotError;
 
@@ -20,11 +21,25 @@ const SCALAR_BYTES_PER_BYTE: usize = 16;
 const MAX_DEPTH: usize = 96;
 
 pub(super) fn to_json(yaml: &str) -> Result<String, SnapshotError> {
-    let json =
-        serde_saphyr::from_str_multiple_with_options::<Json, Json>(yaml, options(yaml.len()));
+    let read = |yaml: &str| {
+        serde_saphyr::from_str_multiple_with_options::<Json, Json>(yaml, options(yaml.len()))
+    };
+    let json = match read(yaml) {
+        Err(error) if matches!(error.without_snippet(), Error::NonFiniteFloat { .. }) => {
+            read(&yaml.split_inclusive('\n').map(quote_overflowing_number).collect::<String>())
+        }
+        json => json,
+    };
     let json = json.map_err(|error| {
         let line = error.location().map_or(1, |location| location.line() as usize);
-        let problem = error.without_snippet().to_string();
+        let problem = match error.without_snippet() {
+            Error::DuplicateMappingKey { key, .. } => format!(
+                "the key {:?} is repeated; if one dump was appended to another, put a line `---` between them",
+                key.as_deref().unwrap_or_default()
+            ),
+            Error::NonFiniteFloat { .. } => "this is no finite number; if it is text, put it in quotes".into(),
+            other => other.to_string(),
+        };
         if error.budget_breach().is_some() {
             return SnapshotError::Excessive { line, problem };
         }
@@ -34,6 +49,18 @@ pub(super) fn to_json(yaml: &str) -> Result<String, SnapshotError> {
     text.splice(..0, std::iter::repeat_n(b'\n', json.first_line.saturating_sub(1)));
     String::from_utf8(text)
         .map_err(|error| SnapshotError::Yaml { line: 1, problem: error.to_string() })
+}
+
+/// kubectl leaves a short commit hash such as `123e456` unquoted, since it is too large for a float.
+fn quote_overflowing_number(line: &str) -> Cow<'_, str> {
+    let (before, word) = line.trim_end().rsplit_once(' ').unwrap_or_default();
+    let overflows =
+        word.starts_with(|c: char| c.is_ascii_digit()) && word.parse().is_ok_and(f64::is_infinite);
+    if overflows && before.ends_with([':', '-']) {
+        format!("{before} '{word}'\n").into()
+    } else {
+        line.into()
+    }
 }
 
 fn options(file_bytes: usize) -> Options {
@@ -56,10 +83,10 @@ fn options(file_bytes: usize) -> Options {
             max_depth: MAX_DEPTH,
         },
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: alias_events },
-        // `no`, `007` and `1e999` are more likely a label's value than a boolean or a number.
+        // `no` and `007` are more likely a label's value than a boolean or a number.
         strict_booleans: true,
         leading_zero_numbers_as_strings: true,
-        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+        non_finite_float_policy: NonFiniteFloatPolicy::Reject,
         emit_comments: false,
         with_snippet: false,
     }

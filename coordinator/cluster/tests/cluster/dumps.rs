@@ -63,6 +63,16 @@ fn errors_name_the_line_the_object_and_the_field() {
     let bad_yaml = YAML.replace("1Gi", "1GB");
     let cases = [
         ("empty", " \n".to_owned(), "it holds no Kubernetes objects".to_owned()),
+        (
+            "a saved error",
+            r#"{"kind": "Status", "code": 401}"#.into(),
+            r#"it holds a "Status", but no node"#.into(),
+        ),
+        (
+            "appended YAML",
+            "kind: List\nkind: List\n".into(),
+            r#"line 2: not valid YAML: the key "kind" is repeated; if one dump"#.into(),
+        ),
         ("only comments", "# nothing\n".into(), "it holds no Kubernetes objects".into()),
         (
             "JSON",
@@ -147,8 +157,9 @@ fn other_kinds_and_finished_pods_are_left_out() {
         {"apiVersion": "example.com/v1", "kind": "AllowList", "items": ["10.0.0.0/8"]},
         {"kind": "Pod", "metadata": {"name": "done"}, "status": {"phase": "Succeeded"}},
         {"kind": "Pod", "metadata": {"name": "failed"}, "status": {"phase": "Failed"}},
+        {"kind": "Node", "metadata": {"name": "n"}},
     ]));
-    assert_eq!(snapshot, Snapshot::default());
+    assert_eq!(snapshot, parse(json!([{"kind": "Node", "metadata": {"name": "n"}}])));
 }
 
 #[test]
@@ -192,4 +203,10 @@ fn groups_keep_their_selectors_and_every_namespace_exists() {
     let labels: Vec<_> = snapshot.namespaces.into_iter().map(|it| it.labels).collect();
     let shop = Labels::from_iter([(name, "shop"), ("team", "retail")]);
     assert_eq!(labels, [shop, Labels::from_iter([(name, "default")])]);
+}
+
+#[test]
+fn a_hash_that_looks_like_a_huge_number_keeps_its_text() {
+    let text = "kind: Node\r\napiVersion: v1\r\nmetadata:\r\n  name: n\r\n  labels:\r\n    commit: 123e456\r\n";
+    assert_eq!(Snapshot::parse(text).unwrap().nodes[0].labels.get("commit").unwrap(), "123e456");
 }
