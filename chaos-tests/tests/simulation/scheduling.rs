@@ -59,6 +59,8 @@ fn the_condition_is_patched_only_when_it_changes() {
 
     // The message counts the nodes.
     world.api().put_node(node(1, 1));
+    world.pass(SECOND);
+    world.change_policy(1);
     world.pass(LONG_WAIT);
     assert_eq!(patches(&world), 2);
 }
@@ -95,6 +97,17 @@ fn an_uncordon_wakes_a_pod() {
 fn a_matching_pod_wakes_one_that_needs_it() {
     let mut world = parked([node(0, 2), node(1, 2)], [pod("p", App::Companion, 1)]);
     world.api().create(Pod { node_name: Some("n1".into()), ..pod("friend", App::Plain, 1) });
+    assert_p_goes_to("n1", world);
+}
+
+#[test]
+fn a_new_node_that_is_too_small_wakes_no_pod() {
+    let mut world = parked([node(0, 1)], [pod("p", App::Plain, 2)]);
+    let rounds = world.rounds(1);
+    world.api().put_node(node(1, 1));
+    world.pass(LONG_WAIT);
+    assert_eq!(world.rounds(1), rounds);
+    world.api().put_node(node(1, 2));
     assert_p_goes_to("n1", world);
 }
 

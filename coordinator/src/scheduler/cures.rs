@@ -1,22 +1,34 @@
 //! What has happened since the last round that could help a pod which fits nowhere.
 
-use berth_engine::model::{Name, Pod};
-use berth_engine::{ClusterState, Reasons};
+use berth_engine::Reasons;
+use berth_engine::model::Name;
 
 use super::queue::{Queue, Ticket};
 
-/// Past this many nodes with new room, trying the pods is cheaper than testing each against each.
-const MAX_FREED_NODES: usize = 16;
+/// Past this many changed nodes, trying the pods is cheaper than testing each against each.
+const MAX_NODES: usize = 16;
 
 #[derive(Default)]
 pub struct Cures {
     reasons: Reasons,
-    freed: Vec<Name>,
+    /// Those that have more room than they had.
+    roomier: Vec<Name>,
 }
 
 impl Cures {
     pub fn add(&mut self, reasons: Reasons) {
         self.reasons |= reasons;
+    }
+
+    /// A needless retry lengthens a pod's backoff, so new room wakes only the pods that it may hold.
+    pub fn node_changed(&mut self, node: &Name, cured: Reasons) {
+        if self.roomier.len() == MAX_NODES || !cured.intersects(Reasons::FIT) {
+            return self.add(cured);
+        }
+        self.add(Reasons(cured.0 & !Reasons::FIT.0));
+        if !self.roomier.contains(node) {
+            self.roomier.push(node.clone());
+        }
     }
 
     /// It may raise a spread's minimum, or be the pod that another must join.
@@ -25,26 +37,16 @@ impl Cures {
     }
 
     pub fn pod_left(&mut self, node: &Name) {
-        self.add(
-            Reasons::PORTS | Reasons::SPREAD_SKEW | Reasons::INTER_POD | Reasons::SERVICE_AFFINITY,
-        );
-        if self.freed.len() == MAX_FREED_NODES {
-            self.add(Reasons::FIT);
-        } else if !self.freed.contains(node) {
-            self.freed.push(node.clone());
-        }
+        let near = Reasons::SPREAD_SKEW | Reasons::INTER_POD | Reasons::SERVICE_AFFINITY;
+        self.node_changed(node, Reasons::FIT | Reasons::PORTS | near);
     }
 
-    pub fn apply<'a>(
-        self,
-        queue: &mut Queue,
-        state: &ClusterState,
-        pod_of: impl Fn(Ticket) -> Option<&'a Pod>,
-    ) {
+    pub fn apply(self, queue: &mut Queue, may_have_room: impl Fn(Ticket, &Name) -> bool) {
         queue.cure(self.reasons, |_| true);
-        if !self.freed.is_empty() {
-            let may_fit = |pod: &Pod| self.freed.iter().any(|node| state.may_have_room(node, pod));
-            queue.cure(Reasons::FIT, |ticket| pod_of(ticket).is_some_and(may_fit));
+        if !self.roomier.is_empty() {
+            queue.cure(Reasons::FIT, |ticket| {
+                self.roomier.iter().any(|node| may_have_room(ticket, node))
+            });
         }
     }
 }

@@ -58,9 +58,11 @@ impl Mirror {
                 for name in missing(state.node_names(), list.iter().map(|node| &node.name)) {
                     cured |= state.remove_node(&name);
                 }
-                list.into_iter().for_each(|node| cured |= state.put_node(node));
+                list.into_iter().for_each(|node| {
+                    pods.cures.node_changed(&node.name.clone(), state.put_node(node))
+                });
             }
-            Change::Node(node) => cured = state.put_node(node),
+            Change::Node(node) => pods.cures.node_changed(&node.name.clone(), state.put_node(node)),
             Change::NodeDeleted(name) => cured = state.remove_node(&name),
             Change::Namespaces(list) => {
                 for name in

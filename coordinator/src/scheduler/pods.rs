@@ -229,8 +229,8 @@ impl Pods {
     pub fn advance(&mut self, state: &ClusterState, now: Instant) -> usize {
         let cures = std::mem::take(&mut self.cures);
         if self.retries == Retries::OnCure {
-            cures.apply(&mut self.queue, state, |ticket| {
-                self.pending.get(&ticket).map(|it| &*it.pod)
+            cures.apply(&mut self.queue, |ticket, node| {
+                self.pending.get(&ticket).is_some_and(|it| state.may_have_room(node, &it.pod))
             });
         } else if self.queue.active() == 0 && std::mem::take(&mut self.has_progressed) {
             self.queue.retry_all();
@@ -366,9 +366,12 @@ impl Pods {
             .get_mut(&ticket)
             .filter(|it| it.pod.resource_version == version.resource_version);
         let Some(placed) = pending.and_then(|pending| pending.placed.as_mut()) else { return };
-        // The id makes the message new: an identical patch would not move the resourceVersion.
-        let message =
-            format!("running Bind plugin \"DefaultBinder\": {error} (placement {})", placed.id);
+        // The version makes the message new, even to a pod that met this fault under another data
+        // folder: an identical patch would not move the resourceVersion.
+        let message = format!(
+            "running Bind plugin \"DefaultBinder\": {error} (placement {}, resourceVersion {})",
+            placed.id, version.resource_version
+        );
         let report = Report { reason: FailureReason::SchedulerError, message: message.into() };
         if matches!(error, WriteError::Outdated(_)) {
             self.reports.want_later(ticket, report, now);
