@@ -36,7 +36,10 @@ enum Command {
     /// Watch Berth schedule a made-up cluster. Needs nothing else
     Demo,
     /// Schedule a cluster's pods, with one coordinator and some workers in this process
+    #[command(version)]
     Run(Box<run::RunCommand>),
+    /// Run a coordinator alone, for `berth worker` processes to join
+    Coordinator(Box<run::CoordinatorCommand>),
     /// Score a share of the nodes for a coordinator
     Worker(worker::WorkerCommand),
     /// Schedule the pending pods of a `kubectl get` dump, and touch no cluster
@@ -56,6 +59,7 @@ async fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Demo => demo::run().await,
         Command::Run(command) => command.run(environment_overrides(&matches)).await,
+        Command::Coordinator(command) => command.run(environment_overrides(&matches)).await,
         Command::Worker(command) => command.run().await,
         Command::Simulate(command) => command.run().await,
         Command::Config(command) => command.run().await,

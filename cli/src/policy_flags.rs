@@ -1,14 +1,15 @@
 //! The flags that say where the policy comes from, for `run` and `simulate` alike.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
-use berth_coordinator::{Additions, Source};
+use anyhow::{Context, ensure};
+use berth_coordinator::{Additions, Source, joined};
 use berth_engine::model::NamespacedName;
 use berth_policy::{
     DEFAULT_SCHEDULER_NAME, Name, ParseOptions, Parsed, Policy, PolicySource, Problem, Profile,
-    Settings, Strategy,
+    Settings,
 };
 use clap::Args;
 use tokio::sync::Notify;
@@ -20,10 +21,10 @@ use crate::config::{problems, read_document};
 pub struct PolicyFlags {
     /// A KubeSchedulerConfiguration of any version, or a legacy Policy
     #[arg(long, env = "BERTH_CONFIG", value_name = "FILE")]
-    config: Option<PathBuf>,
+    config: Option<OsString>,
     /// A legacy Policy. It replaces the profiles of --config, which then gives only settings
     #[arg(long, env = "BERTH_POLICY_CONFIG_FILE", value_name = "FILE")]
-    policy_config_file: Option<PathBuf>,
+    policy_config_file: Option<OsString>,
     /// DefaultProvider, or ClusterAutoscalerProvider to score with MostAllocated
     #[arg(long, env = "BERTH_ALGORITHM_PROVIDER", value_name = "NAME")]
     algorithm_provider: Option<String>,
@@ -47,22 +48,25 @@ pub struct Start {
 }
 
 impl PolicyFlags {
+    /// Templates leave a flag empty to mean that it is not given.
     pub fn load(self, reload: Option<Arc<Notify>>) -> anyhow::Result<Start> {
-        let options =
-            ParseOptions { scheduler_name: self.scheduler_name.clone(), nameless_profile: None };
-        let provided = self.algorithm_provider.as_deref().map(berth_policy::provider_policy);
-        let provided = provided.transpose().context("--algorithm-provider")?;
-        let strategy = provided
-            .iter()
-            .flat_map(|policy| &policy.profiles)
-            .map(|it| it.args.fit.strategy.clone());
+        let given =
+            |flag: Option<OsString>| flag.filter(|path| !path.is_empty()).map(PathBuf::from);
+        let (config, policy_file) = (given(self.config), given(self.policy_config_file));
+        let provider = self.algorithm_provider.filter(|name| !name.is_empty());
+        let provided = provider
+            .as_deref()
+            .map(berth_policy::provider_policy)
+            .transpose()
+            .context("--algorithm-provider")?;
+        let profile = provided.iter().flat_map(|policy| &policy.profiles).next();
         let mut start = Start {
             source: provided
                 .as_ref()
                 .map(|policy| Source::Flags(berth_policy::to_document(policy))),
             additions: Additions {
-                configuration: None,
-                strategy: strategy.into_iter().find(|it| *it != Strategy::LeastAllocated),
+                strategy: profile.map(|it| it.args.fit.strategy.clone()),
+                ..Additions::default()
             },
             policy: provided.unwrap_or_default(),
             settings: Settings::default(),
@@ -73,39 +77,28 @@ impl PolicyFlags {
         if let Some(name) = &start.scheduler_name {
             start.policy.rename_profile(name).context("--scheduler-name")?;
         }
-        let mut policy_file = self.policy_config_file;
-        if let Some(path) = self.config {
+        if let Some(path) = config {
             let text = read_document(&path)?;
-            let parsed = parse(&path, &text, &options)?;
+            let parsed = start.parse(&path, &text)?;
             start.settings = parsed.settings.clone();
-            match (start.settings.policy_source.take(), &policy_file) {
-                (None, None) => start.take(path, text, parsed, reload.clone()),
-                (_, Some(_)) => {
-                    // Its settings still count, and no coordinator will read it.
-                    for warning in parsed.warnings {
-                        tracing::warn!("{}: {warning}", path.display());
-                    }
-                    tracing::warn!(
-                        "--policy-config-file overrides the policy in {}",
-                        path.display()
-                    );
+            match start.settings.policy_source.take() {
+                _ if policy_file.is_some() => start.take_settings_only(&path, parsed),
+                None => start.take(path, text, parsed, reload.clone()),
+                Some(PolicySource::File(file)) => {
+                    let text = joined(&read_document(file.as_ref())?, &text);
+                    let parsed = start.parse_policy(file.as_ref(), &text)?;
+                    start.take(path, text, parsed, reload.clone());
                 }
-                (Some(PolicySource::File(file)), None) => {
-                    (start.additions.configuration, policy_file) = (Some(text), Some(file.into()));
-                }
-                (Some(PolicySource::ConfigMap { namespace, name }), None) => {
-                    (start.additions.configuration, start.source) = (Some(text), None);
-                    start.warnings = parsed.warnings;
+                Some(PolicySource::ConfigMap { namespace, name }) => {
                     start.config_map = Some(NamespacedName::new(namespace, name));
+                    start.additions.configuration = Some(text.clone());
+                    start.take(path, text, parsed, reload.clone());
                 }
             }
         }
         if let Some(path) = policy_file {
             let text = read_document(&path)?;
-            let parsed = parse(&path, &start.additions.complete(text.clone()), &options)?;
-            if parsed.settings.policy_source.is_some() {
-                bail!("{} does not hold a Policy", path.display());
-            }
+            let parsed = start.parse_policy(&path, &text)?;
             start.take(path, text, parsed, reload);
         }
         Ok(start)
@@ -113,6 +106,45 @@ impl PolicyFlags {
 }
 
 impl Start {
+    fn parse(&self, path: &Path, text: &str) -> anyhow::Result<Parsed> {
+        let options = ParseOptions {
+            scheduler_name: self.scheduler_name.clone(),
+            nameless_profile: self.additions.first_name.clone(),
+        };
+        berth_policy::parse(text, &options).map_err(|found| {
+            problems::refuse(
+                &path.display().to_string(),
+                &problems::list(found.errors),
+                &problems::list(found.warnings),
+            )
+        })
+    }
+
+    fn parse_policy(&self, path: &Path, text: &str) -> anyhow::Result<Parsed> {
+        let parsed = self.parse(path, text)?;
+        ensure!(
+            parsed.settings.policy_source.is_none(),
+            "{} does not hold a Policy",
+            path.display()
+        );
+        Ok(parsed)
+    }
+
+    /// A Policy has no name, so it takes the file's: a second scheduler must not become the default one.
+    fn take_settings_only(&mut self, path: &Path, parsed: Parsed) {
+        if let [only] = &parsed.policy.profiles[..] {
+            self.additions.first_name = Some(only.scheduler_name.clone());
+        }
+        // No coordinator will read this file and log them.
+        for warning in parsed.warnings {
+            tracing::warn!("{}: {warning}", path.display());
+        }
+        tracing::warn!(
+            "--policy-config-file, or BERTH_POLICY_CONFIG_FILE, overrides the policy in {}",
+            path.display()
+        );
+    }
+
     fn take(
         &mut self,
         path: PathBuf,
@@ -121,7 +153,7 @@ impl Start {
         reload: Option<Arc<Notify>>,
     ) {
         let as_written = parsed.policy.clone();
-        self.additions.adjust(&mut parsed);
+        self.additions.adjust(&text, &mut parsed);
         if parsed.policy != as_written {
             tracing::warn!(
                 "--algorithm-provider overrides the scoring strategy in {}",
@@ -134,10 +166,7 @@ impl Start {
             );
         }
         if let Some(name) = &self.scheduler_name
-            && let Ok(unnamed) = berth_policy::parse(
-                &self.additions.complete(text.clone()),
-                &ParseOptions::default(),
-            )
+            && let Ok(unnamed) = berth_policy::parse(&text, &ParseOptions::default())
             && let [Profile { scheduler_name: own, .. }] = &unnamed.policy.profiles[..]
             && own != name
             && own != DEFAULT_SCHEDULER_NAME
@@ -150,14 +179,4 @@ impl Start {
         self.warnings = parsed.warnings;
         (self.policy, self.source) = (parsed.policy, Some(Source::File { path, text, reload }));
     }
-}
-
-fn parse(path: &Path, text: &str, options: &ParseOptions) -> anyhow::Result<Parsed> {
-    berth_policy::parse(text, options).map_err(|found| {
-        problems::refuse(
-            &path.display().to_string(),
-            &problems::list(found.errors),
-            &problems::list(found.warnings),
-        )
-    })
 }

@@ -163,6 +163,14 @@ fn the_policy_comes_from_the_strongest_source() {
     let (least, most) = (Strategy::LeastAllocated, Strategy::MostAllocated);
     for (flags, profile, strategy, weight, qps) in [
         ("--algorithm-provider=DefaultProvider", "berth", &least, 1, None),
+        (
+            "--algorithm-provider=DefaultProvider --config=pack.yaml --scheduler-name=berth",
+            "berth",
+            &least,
+            1,
+            None,
+        ),
+        ("--algorithm-provider= --config= --policy-config-file=", "berth", &least, 1, None),
         ("--algorithm-provider=ClusterAutoscalerProvider", "berth", &most, 1, None),
         (
             "--algorithm-provider=ClusterAutoscalerProvider --config=settings.yaml",
@@ -176,7 +184,7 @@ fn the_policy_comes_from_the_strongest_source() {
         ("--policy-config-file=legacy.yaml --scheduler-name=mine", "mine", &most, 7, None),
         (
             "--policy-config-file=legacy.yaml --config=settings.yaml",
-            "default-scheduler",
+            "from-file",
             &most,
             7,
             Some(10.0),
@@ -184,7 +192,7 @@ fn the_policy_comes_from_the_strongest_source() {
         ("--config=to-file.yaml", "pointer", &most, 7, Some(10.0)),
         (
             "--config=to-nothing.yaml --policy-config-file=legacy.yaml",
-            "default-scheduler",
+            "pointer",
             &most,
             7,
             Some(10.0),
@@ -233,4 +241,28 @@ fn an_address_is_checked_before_anything_listens() {
         let arguments = ["run", "--listen", address, "--kubeconfig=absent"];
         assert_contains(&run(berth(folder.path(), &arguments).env_clear(), "").failure(), part);
     }
+}
+
+#[test]
+fn several_peers_need_leader_election() {
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("off.yaml"), format!("{HEADER}{SETTINGS}")).unwrap();
+    let three = "--peers=1=127.0.0.1:1,2=127.0.0.1:2,3=127.0.0.1:3";
+    for (flags, part) in [
+        (format!("{three} --leader-elect=false"), "leader election is off"),
+        (format!("{three} --config=off.yaml"), "leader election is off"),
+        (format!("{three} --config=off.yaml --leader-elect=true"), "runs only one"),
+        ("--peers=2=127.0.0.1:2".into(), "does not include --id 1"),
+    ] {
+        let mut command = berth(folder.path(), &["coordinator", "--id=1", "--write-config-to=out"]);
+        assert_contains(&run(command.args(flags.split(' ')).env_clear(), "").failure(), part);
+    }
+    let sole = [
+        "coordinator",
+        "--id=1",
+        "--peers=1=127.0.0.1:1",
+        "--config=off.yaml",
+        "--write-config-to=out",
+    ];
+    run(berth(folder.path(), &sole).env_clear(), "").success();
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use berth_cluster::{Change, Writer, Written};
 use berth_consensus::{Event, Log};
@@ -18,6 +18,7 @@ use crate::scheduler::{Effect, Fatal, Input, LinkId, Progress, Scheduler, TICK};
 
 /// Senders wait when it is full, which slows workers and callers down.
 const INBOX: usize = 256;
+const START_PATIENCE: Duration = Duration::from_secs(1);
 
 pub type Outbox = mpsc::Sender<Result<LeaderMessage, Status>>;
 /// Each attached worker's name, and the policy version that it has confirmed.
@@ -80,6 +81,12 @@ impl Handle {
             .await
             .map(|progress| *progress)
             .map_err(|_| Stopped)
+    }
+
+    /// Whether the progress passes a test, or comes to within a moment. A call that arrives as the
+    /// member starts is better kept waiting than refused.
+    pub async fn reaches(&self, is_reached: impl FnMut(&Progress) -> bool) -> bool {
+        matches!(tokio::time::timeout(START_PATIENCE, self.wait_for(is_reached)).await, Ok(Ok(_)))
     }
 
     pub fn policies(&self) -> Arc<Policies> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use berth_policy::{
-    DEFAULT_SCHEDULER_NAME, Name, ParseOptions, Parsed, Policy, Problems, RenameError,
+    DEFAULT_SCHEDULER_NAME, Name, ParseOptions, Parsed, Policy, Problems, RenameError, Settings,
 };
 use berth_proto::{Hold, PolicyChange, PolicyVersion, Sighting};
 use tokio::time::Instant;
@@ -13,6 +13,13 @@ use crate::coexistence::{DefaultScheduler, Objection};
 use crate::driver::{Handle, Stopped};
 use crate::ledger::{Verdict, Version, resolve};
 use crate::sources::Additions;
+
+pub const SETTINGS_NEED_RESTART: &str = "clientConnection and leaderElection are read when Berth starts, so an update does not change them";
+
+/// Without what only a conversion keeps.
+pub fn start_settings(settings: &Settings) -> Settings {
+    Settings { carried: Default::default(), ..settings.clone() }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum EditError {
@@ -100,7 +107,10 @@ impl Editor {
         });
         ParseOptions {
             scheduler_name: self.scheduler_name.clone(),
-            nameless_profile: running.map(|profile| profile.scheduler_name.clone()),
+            nameless_profile: running
+                .map(|profile| &profile.scheduler_name)
+                .or(self.additions.first_name.as_ref())
+                .cloned(),
         }
     }
 
@@ -143,21 +153,15 @@ impl Editor {
         let names =
             running.into_iter().flat_map(|running| &running.profiles).map(|it| &it.scheduler_name);
         for profile in names.filter(|name| !force && policy.profile_index(name).is_none()) {
+            if !self.core.reaches(|progress| progress.is_synced).await {
+                return Err(EditError::Unavailable(
+                    "it has not listed the pods, which a dropped profile may have",
+                ));
+            }
             let name = profile.clone();
-            match self
-                .core
-                .inspect(move |core| (core.progress().is_synced, core.pods_naming(&name)))
-                .await?
-            {
-                (false, _) => {
-                    return Err(EditError::Unavailable(
-                        "it has not listed the pods, which a dropped profile may have",
-                    ));
-                }
-                (true, 0) => {}
-                (true, pods) => {
-                    return Err(EditError::DropsProfile { profile: profile.clone(), pods });
-                }
+            let pods = self.core.inspect(move |core| core.pods_naming(&name)).await?;
+            if pods > 0 {
+                return Err(EditError::DropsProfile { profile: profile.clone(), pods });
             }
         }
         Ok(())

@@ -12,7 +12,7 @@ pub mod scheduler;
 mod services;
 mod sources;
 
-pub use berth_consensus::Config as RaftConfig;
+pub use berth_consensus::{Config as RaftConfig, MemberId};
 pub use coexistence::DefaultScheduler;
 pub use member::{Coordinator, Error, Options};
-pub use sources::{Additions, PolicyConfigMap, Source};
+pub use sources::{Additions, PolicyConfigMap, Source, joined};

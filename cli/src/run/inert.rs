@@ -37,7 +37,7 @@ const INERT: [(&str, &str); 10] = [
     ),
     (
         "the policy decides this, through InterPodAffinity's hardPodAffinityWeight and --policy-config-file",
-        "hard-pod-affinity-symmetric-weight use-legacy-policy-config?",
+        "hard-pod-affinity-symmetric-weight failure-domains use-legacy-policy-config?",
     ),
     (
         "it is for kube-scheduler's own metrics",
@@ -46,7 +46,8 @@ const INERT: [(&str, &str); 10] = [
     (
         "Berth logs text to standard error, as -v and BERTH_LOG say",
         "logging-format log-flush-frequency log-json-info-buffer-size log-json-split-stream? \
-         log-text-info-buffer-size log-text-split-stream? vmodule logtostderr? alsologtostderr? log-dir log-file",
+         log-text-info-buffer-size log-text-split-stream? vmodule logtostderr? alsologtostderr? log-dir log-file \
+         log-file-max-size log-backtrace-at add-dir-header? skip-headers? skip-log-headers? one-output? stderrthreshold",
     ),
 ];
 

@@ -1,6 +1,7 @@
-//! `berth run`: schedules a real cluster.
+//! `berth run` and `berth coordinator`, which schedule a real cluster.
 
 mod inert;
+mod membership;
 mod settings;
 
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ use berth_policy::{Policy, Settings};
 use clap::Args;
 
 use self::inert::InertFlags;
+use self::membership::Membership;
 use self::settings::SettingsFlags;
 use crate::local::{self, Local};
 use crate::logging;
@@ -26,6 +28,34 @@ pub struct RunCommand {
     /// Workers in this process. With 0, start `berth worker` processes
     #[arg(long, env = "BERTH_WORKERS", default_value_t = 2, value_parser = clap::value_parser!(u16).range(..=256))]
     workers: u16,
+    #[command(flatten)]
+    service: Service,
+}
+
+impl RunCommand {
+    /// `overrides` are the flags that hide a different value in the environment.
+    pub async fn run(self, overrides: Vec<String>) -> anyhow::Result<()> {
+        self.service.run(self.workers, None, overrides).await
+    }
+}
+
+#[derive(Args)]
+#[command(args_override_self = true)]
+pub struct CoordinatorCommand {
+    #[command(flatten)]
+    membership: Membership,
+    #[command(flatten)]
+    service: Service,
+}
+
+impl CoordinatorCommand {
+    pub async fn run(self, overrides: Vec<String>) -> anyhow::Result<()> {
+        self.service.run(0, Some(self.membership), overrides).await
+    }
+}
+
+#[derive(Args)]
+struct Service {
     /// The gRPC address, for workers and clients
     #[arg(long, env = "BERTH_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7450")]
     listen: String,
@@ -57,15 +87,24 @@ pub struct RunCommand {
     inert: InertFlags,
 }
 
-impl RunCommand {
-    /// `overrides` are the flags that hide a different value in the environment.
-    pub async fn run(self, overrides: Vec<String>) -> anyhow::Result<()> {
+impl Service {
+    async fn run(
+        self,
+        workers: u16,
+        membership: Option<Membership>,
+        overrides: Vec<String>,
+    ) -> anyhow::Result<()> {
         logging::for_service(self.verbosity);
         overrides.iter().for_each(|conflict| tracing::warn!("{conflict}"));
         self.inert.warn();
         let mut signals = Signals::listen()?;
         let start = self.policy.load(Some(signals.reload.clone()))?;
         let settings = self.settings.over(start.settings);
+        let mut raft = settings::raft(&settings, &self.data_dir);
+        let is_only_copy = membership.is_some() || settings.leader_elect == Some(false);
+        if let Some(membership) = membership {
+            membership.configure(&mut raft, &settings)?;
+        }
         let named_map = self
             .policy_configmap
             .map(|name| config_map_id(&name, &self.policy_configmap_namespace));
@@ -103,19 +142,20 @@ impl RunCommand {
         let watched = config_map
             .map(|id| Source::ConfigMap(PolicyConfigMap { client: cluster.client(), id }));
         let options = Options {
-            raft: settings::raft(&settings, &self.data_dir),
+            raft,
             scheduling: Default::default(),
             sources: start.source.into_iter().chain(watched).collect(),
             additions: start.additions,
             scheduler_name: start.scheduler_name,
-            default_scheduler: match settings.leader_elect {
-                Some(false) => DefaultScheduler::UnlessLeased(cluster.clone()),
-                _ => DefaultScheduler::Forbidden,
+            default_scheduler: if is_only_copy {
+                DefaultScheduler::UnlessLeased(cluster.clone())
+            } else {
+                DefaultScheduler::Forbidden
             },
             rate_limit: settings::rate_limit(&settings),
         };
-        let mut local = Local::start(options, cluster, listener, self.workers)?;
-        tracing::info!(address = %local.coordinator.address(), workers = self.workers, "Berth {} has started", env!("CARGO_PKG_VERSION"));
+        let mut local = Local::start(options, cluster, listener, workers)?;
+        tracing::info!(address = %local.coordinator.address(), workers, "Berth {} has started", env!("CARGO_PKG_VERSION"));
         let serving = async {
             local.coordinator.wait_for(|progress| progress.is_open && progress.is_synced).await?;
             tracing::info!("the cluster is listed, and scheduling has begun");

@@ -96,7 +96,13 @@ pub fn raft(settings: &Settings, data_dir: &Path) -> RaftConfig {
     let heartbeat = settings
         .retry_period
         .unwrap_or(usual.heartbeat.min(election_timeout / HEARTBEATS_PER_ELECTION));
-    RaftConfig { heartbeat, election_timeout, ..usual }
+    let slowest = election_timeout / 2;
+    if heartbeat > slowest {
+        tracing::warn!(
+            "the retry period of {heartbeat:?} is over half the lease duration, so {slowest:?} is used"
+        );
+    }
+    RaftConfig { heartbeat: heartbeat.min(slowest), election_timeout, ..usual }
 }
 
 fn parse_rate(text: &str) -> Result<f32, String> {
@@ -123,6 +129,7 @@ mod tests {
         let cases = [
             ("neither", None, None, (300, 50)),
             ("both", Some(15_000), Some(2000), (15_000, 2000)),
+            ("too close", Some(5000), Some(3000), (5000, 2500)),
             ("a long lease", Some(5000), None, (5000, 50)),
             ("a short lease", Some(60), None, (60, 10)),
             ("a long retry period", None, Some(1000), (6000, 1000)),

@@ -16,7 +16,12 @@ pub struct Reporter {
 #[tonic::async_trait]
 impl StatusService for Reporter {
     async fn status(&self, _: Request<StatusRequest>) -> Result<Response<StatusResponse>, Status> {
-        let status = self.core.inspect(Scheduler::status).await?;
+        // A member that is stuck starting still answers, and says so.
+        let is_open = self.core.reaches(|progress| progress.is_open).await;
+        let mut status = self.core.inspect(Scheduler::status).await?;
+        if !is_open {
+            status.problems.push("the coordinator is starting or stopping; see its log".into());
+        }
         let policies = self.core.policies();
         let active = policies.active().map(|version| &version.policy);
         Ok(Response::new(StatusResponse {

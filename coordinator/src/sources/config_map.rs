@@ -110,20 +110,48 @@ impl PolicyConfigMap {
     }
 }
 
-/// The only entry, or else the ConfigMap whole, in which the parser finds the policy.
+/// The only entry that may hold a policy, or else a ConfigMap of them, among which the parser
+/// chooses. Other entries and the metadata are left out, since a change to them is no edit.
 fn document(map: &ConfigMap) -> Content {
-    match Vec::from_iter(map.data.iter().flatten())[..] {
-        [] => Err("it has no data".into()),
-        [(_, only)] => Ok(only.clone()),
-        // Without the metadata that changes at every write, which would look like an edit.
-        _ => {
-            let metadata = ObjectMeta {
-                name: map.metadata.name.clone(),
-                namespace: map.metadata.namespace.clone(),
-                ..ObjectMeta::default()
-            };
-            let bare = ConfigMap { metadata, data: map.data.clone(), ..ConfigMap::default() };
-            serde_json::to_string_pretty(&bare).map_err(|error| error.to_string())
+    let mut data = map.data.clone().unwrap_or_default();
+    let may_be_policy = |key: &String, text: &String| {
+        let text = text.to_lowercase();
+        key == "policy.cfg"
+            || (text.contains("kind")
+                && (text.contains("policy") || text.contains("kubeschedulerconfiguration")))
+    };
+    if data.iter().any(|(key, text)| may_be_policy(key, text)) {
+        data.retain(|key, text| may_be_policy(key, text));
+    }
+    if data.len() <= 1 {
+        return data.into_values().next().ok_or("it has no data".into());
+    }
+    let ObjectMeta { name, namespace, .. } = map.metadata.clone();
+    let metadata = ObjectMeta { name, namespace, ..ObjectMeta::default() };
+    let bare = ConfigMap { metadata, data: Some(data), ..ConfigMap::default() };
+    serde_json::to_string_pretty(&bare).map_err(|error| error.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unrelated_entries_are_no_part_of_the_document() {
+        let policy = "kind: KubeSchedulerConfiguration";
+        for (name, entries) in [
+            ("alone", vec![("any", policy)]),
+            (
+                "beside notes",
+                vec![("config.yaml", policy), ("notes", "ask before you change the policy")],
+            ),
+        ] {
+            let data = entries.into_iter().map(|(key, text)| (key.into(), text.into())).collect();
+            assert_eq!(
+                document(&ConfigMap { data: Some(data), ..ConfigMap::default() }),
+                Ok(policy.into()),
+                "{name}"
+            );
         }
     }
 }

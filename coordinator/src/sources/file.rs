@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_policy::read_text;
+use berth_policy::{ParseOptions, PolicySource, read_text};
 use tokio::sync::{Notify, watch};
 
-use super::Content;
+use super::{Content, joined};
 
 const POLL: Duration = Duration::from_millis(500);
 /// A file that is being written in place may be valid, and wrong, when half done.
@@ -42,8 +42,24 @@ pub async fn follow(
 
 async fn read(path: &Path) -> Content {
     let path = path.to_owned();
-    let text = tokio::task::spawn_blocking(move || File::open(path).and_then(read_text))
-        .await
-        .unwrap_or_else(|error| Err(error.into()));
-    text.map_err(|error| format!("cannot read it: {error}"))
+    let reading = tokio::task::spawn_blocking(move || read_with_policy(&path));
+    reading.await.unwrap_or_else(|error| Err(error.to_string()))
+}
+
+/// An edit to either of the two files is an edit to the source.
+fn read_with_policy(path: &Path) -> Content {
+    let read = |path: &Path| {
+        File::open(path)
+            .and_then(read_text)
+            .map_err(|error| format!("cannot read {}: {error}", path.display()))
+    };
+    let text = read(path)?;
+    // Other files are not parsed at every poll.
+    let parsed = text
+        .contains("algorithmSource")
+        .then(|| berth_policy::parse(&text, &ParseOptions::default()));
+    match parsed.and_then(|parsed| parsed.ok()?.settings.policy_source) {
+        Some(PolicySource::File(policy)) => Ok(joined(&read(policy.as_ref())?, &text)),
+        _ => Ok(text),
+    }
 }

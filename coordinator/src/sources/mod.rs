@@ -1,5 +1,6 @@
 //! Files and ConfigMaps that propose a policy when their content changes, and only then.
 
+mod additions;
 mod config_map;
 mod file;
 
@@ -8,16 +9,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_policy::{Dialect, ParseOptions, Parsed, Policy, Strategy};
+use berth_policy::{ParseOptions, Policy, Settings};
 use berth_proto::{Sighting, SourceStatus};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+pub use self::additions::{Additions, joined};
 pub use self::config_map::PolicyConfigMap;
 use crate::driver::Stopped;
-use crate::editor::{Draft, EditError, Editor, Terms};
+use crate::editor::{Draft, EditError, Editor, SETTINGS_NEED_RESTART, Terms, start_settings};
 
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How often content that was valid but refused, during a hold say, is offered again.
@@ -28,7 +30,8 @@ type Content = Result<String, String>;
 
 #[derive(Clone)]
 pub enum Source {
-    /// `text` is its content at the start. A notification on `reload` has it read at once, and with
+    /// `text` is its content at the start, [`joined`] with any Policy file that it points to.
+    /// A notification on `reload` has it read at once, and with
     /// no `reload` it is never read again.
     File {
         path: PathBuf,
@@ -70,41 +73,6 @@ impl Source {
     }
 }
 
-/// What the command line adds to every source's content.
-#[derive(Clone, Debug, Default)]
-pub struct Additions {
-    /// The configuration whose `algorithmSource` points to the source. The two are read as one.
-    pub configuration: Option<String>,
-    /// From `--algorithm-provider`. A legacy Policy wins over it, as upstream.
-    pub strategy: Option<Strategy>,
-}
-
-impl Additions {
-    /// The configuration goes last, so that line numbers are the source's own.
-    pub fn complete(&self, content: String) -> String {
-        match &self.configuration {
-            Some(configuration) => {
-                format!("{content}\n---\n{}", configuration.trim_start_matches('\u{feff}'))
-            }
-            None => content,
-        }
-    }
-
-    pub fn adjust(&self, parsed: &mut Parsed) {
-        if let Some(strategy) = self
-            .strategy
-            .as_ref()
-            .filter(|_| parsed.dialect != Dialect::Policy && self.configuration.is_none())
-        {
-            parsed
-                .policy
-                .profiles
-                .iter_mut()
-                .for_each(|profile| profile.args.fit.strategy = strategy.clone());
-        }
-    }
-}
-
 #[derive(Default)]
 struct Standing {
     /// The policy in the last content that could be read.
@@ -142,6 +110,8 @@ pub(crate) struct Agent {
     /// The kind of refusal last reported for the present content. A retry's message may differ, in
     /// a count of pods say, and that is worth no further warning or event.
     reported: Option<Discriminant<EditError>>,
+    /// Those of the first content, which are the ones in force.
+    settings: Option<Settings>,
 }
 
 impl Agent {
@@ -156,7 +126,16 @@ impl Agent {
         let standing = watch::Sender::default();
         let gauge = Gauge { name: source.name(), standing: standing.subscribe() };
         (
-            Self { source, member, editor, content, standing, is_waiting: false, reported: None },
+            Self {
+                source,
+                member,
+                editor,
+                content,
+                standing,
+                is_waiting: false,
+                reported: None,
+                settings: None,
+            },
             gauge,
         )
     }
@@ -200,22 +179,32 @@ impl Agent {
     }
 
     async fn propose(
-        &self,
+        &mut self,
         document: String,
         options: ParseOptions,
         terms: Terms,
     ) -> Result<(), EditError> {
         let additions = &self.editor.additions;
-        let document = additions.complete(document);
+        let document = match (&additions.configuration, &self.source) {
+            (Some(configuration), Source::ConfigMap(_)) => joined(&document, configuration),
+            // It has no policy to propose, for as long as it stays as it is.
+            (Some(configuration), _) if *configuration == document => return Ok(()),
+            _ => document,
+        };
         let mut parsed = Editor::parse(&document, options).await?;
-        additions.adjust(&mut parsed);
+        additions.adjust(&document, &mut parsed);
+        let settings = start_settings(&parsed.settings);
+        let has_new_settings = *self.settings.get_or_insert_with(|| settings.clone()) != settings;
         if !self.is_waiting {
             for warning in &parsed.warnings {
                 tracing::warn!(source = self.source.name(), "{warning}");
             }
+            if has_new_settings {
+                tracing::warn!(source = self.source.name(), "{SETTINGS_NEED_RESTART}");
+            }
         }
         self.standing.send_modify(|standing| standing.policy = Some(parsed.policy.clone()));
-        let hash = xxh3_64_with_seed(document.as_bytes(), additions.strategy.is_some().into());
+        let hash = xxh3_64_with_seed(document.as_bytes(), additions.seed());
         let sighting = Sighting { member: self.member, source: self.source.kind().into(), hash };
         let policies = self.editor.core.policies();
         if policies.has_seen(&sighting) {

@@ -129,3 +129,31 @@ async fn an_edit_applies_when_the_hold_expires_and_no_sooner() {
     assert!(time(3).await.duration_since(time(2).await).unwrap().as_secs() >= 2);
     assert_eq!(active(&member).await, (3, backoff(13)));
 }
+
+#[tokio::test]
+async fn a_file_that_points_to_a_policy_file_follows_both() {
+    let folder = TempDir::new().unwrap();
+    let legacy_path = folder.path().join("legacy.json");
+    let legacy = |weight: u32| {
+        json!({"kind": "Policy", "apiVersion": "v1", "priorities": [{"name": "MostRequestedPriority", "weight": weight}]}).to_string()
+    };
+    let pointer = json!({
+        "apiVersion": "kubescheduler.config.k8s.io/v1alpha1", "kind": "KubeSchedulerConfiguration",
+        "schedulerName": "berth", "algorithmSource": {"policy": {"file": {"path": legacy_path}}},
+    })
+    .to_string();
+    fs::write(&legacy_path, legacy(1)).unwrap();
+    edit(folder.path(), &pointer);
+    let text = berth_coordinator::joined(&legacy(1), &pointer);
+    let source =
+        Source::File { path: folder.path().join(FILE), text, reload: Some(Arc::default()) };
+    let member = Member::start(folder.path(), idle_cluster(), move |options: &mut Options| {
+        options.sources = vec![source.clone()]
+    })
+    .await;
+    fs::write(&legacy_path, legacy(2)).unwrap();
+    member.status("the Policy's edit", |status| status.policy_version == 2).await;
+    edit(folder.path(), &backoff(11));
+    member.status("the move to v1", |status| status.policy_version == 3).await;
+    assert_eq!(active(&member).await, (3, backoff(11)));
+}

@@ -17,7 +17,9 @@ use tonic::{Request, Response, Status};
 use self::call::Call;
 use self::errors::problems;
 use crate::driver::Stopped;
-use crate::editor::{Committed, Draft, EditError, Editor, Terms};
+use crate::editor::{
+    Committed, Draft, EditError, Editor, SETTINGS_NEED_RESTART, Terms, start_settings,
+};
 use crate::ledger::{Policies, Version};
 
 const MAX_WATCHES: usize = 1024;
@@ -35,10 +37,10 @@ impl Config {
     }
 
     /// Until the log has been replayed and the sources read, the active version is not known.
-    fn policies(&self) -> Result<(Arc<Policies>, Arc<Version>), EditError> {
+    async fn policies(&self) -> Result<(Arc<Policies>, Arc<Version>), EditError> {
+        let is_open = self.editor.core.reaches(|progress| progress.is_open).await;
         let policies = self.editor.core.policies();
-        let active =
-            policies.active().filter(|_| self.editor.core.progress.borrow().is_open).cloned();
+        let active = policies.active().filter(|_| is_open).cloned();
         Ok((policies, active.ok_or(EditError::Unavailable("it is starting or stopping"))?))
     }
 
@@ -47,7 +49,7 @@ impl Config {
     }
 
     async fn apply(&self, draft: Draft, call: Call) -> Result<UpdateResponse, EditError> {
-        let (_, active) = self.policies()?;
+        let (_, active) = self.policies().await?;
         if let Some(expected) =
             call.terms.expected_version.filter(|expected| *expected != active.number())
         {
@@ -85,7 +87,7 @@ impl Config {
         call: Call,
     ) -> Result<UpdateResponse, EditError> {
         loop {
-            let (_, active) = self.policies()?;
+            let (_, active) = self.policies().await?;
             let mut attempt = call.clone();
             attempt.terms.expected_version.get_or_insert(active.number());
             match self.apply(with_preset(&active.policy, preset, profile)?, attempt).await {
@@ -104,7 +106,7 @@ impl ConfigService for Config {
         let call = Call::read(&request, request.get_ref())?;
         let UpdateRequest { document, preset, profile, .. } = request.into_inner();
         // A nameless profile takes its name from the active policy, so that must be known.
-        self.policies()?;
+        self.policies().await?;
         Ok(Response::new(match (document.is_empty(), preset.is_empty()) {
             (false, true) if profile.is_empty() => {
                 let parsed = Editor::parse(&document, self.editor.parse_options()).await?;
@@ -144,7 +146,7 @@ impl ConfigService for Config {
             ..UpdateRequest::default()
         };
         let mut call = Call::read(&request, &like)?;
-        let (policies, active) = self.policies()?;
+        let (policies, active) = self.policies().await?;
         let target = match version {
             0 if active.number() == 1 => {
                 return Err(Status::not_found("version 1 is active, and there is none before it"));
@@ -161,7 +163,7 @@ impl ConfigService for Config {
     }
 
     async fn get(&self, request: Request<GetRequest>) -> Reply<GetResponse> {
-        let (policies, active) = self.policies()?;
+        let (policies, active) = self.policies().await?;
         let version = match request.into_inner().version {
             0 => &active,
             number => find(&policies, number)?,
@@ -174,7 +176,7 @@ impl ConfigService for Config {
     }
 
     async fn history(&self, request: Request<HistoryRequest>) -> Reply<HistoryResponse> {
-        let (policies, _) = self.policies()?;
+        let (policies, _) = self.policies().await?;
         let limit = Some(request.into_inner().limit as usize)
             .filter(|limit| *limit > 0)
             .unwrap_or(usize::MAX);
@@ -217,7 +219,7 @@ impl ConfigService for Config {
         let permit = permit.map_err(|_| {
             Status::resource_exhausted(format!("there are already {MAX_WATCHES} watches"))
         })?;
-        let (policies, active) = self.policies()?;
+        let (policies, active) = self.policies().await?;
         let sent = match request.into_inner().after_version {
             0 => active.number() - 1,
             ahead if ahead > active.number() => find(&policies, ahead)?.number(),
@@ -250,7 +252,7 @@ impl ConfigService for Config {
 
     async fn release(&self, request: Request<ReleaseRequest>) -> Reply<ReleaseResponse> {
         let call = Call::read(&request, &UpdateRequest::default())?;
-        self.policies()?;
+        self.policies().await?;
         let released = self.hold().is_some();
         if released {
             self.editor
@@ -296,8 +298,6 @@ fn with_preset(active: &Policy, preset: &str, profile: &str) -> Result<Draft, Ed
 }
 
 fn settings_warning(settings: &Settings) -> Option<Problem> {
-    (*settings != Settings::default()).then(|| Problem {
-        message: "clientConnection and leaderElection are read when Berth starts, so an update does not change them".into(),
-        ..Problem::default()
-    })
+    (start_settings(settings) != Settings::default())
+        .then(|| Problem { message: SETTINGS_NEED_RESTART.into(), ..Problem::default() })
 }
