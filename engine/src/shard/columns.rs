@@ -1,6 +1,6 @@
 //! The numbers that a survey reads for every node, one array to a quantity.
 
-use super::Row;
+use super::{Row, Slot};
 use crate::ids::Rank;
 use crate::model::Resource;
 
@@ -55,6 +55,29 @@ impl Columns {
                 self.resources.push((resource, columns));
             }
         }
+    }
+
+    /// What the kernel reads of some slots, side by side. The resources' columns must exist.
+    pub fn gather(&self, resources: impl Iterator<Item = Resource>, slots: &[Slot]) -> Self {
+        let gather = |column: &Column<f64>| {
+            let (values, mut gathered) =
+                (column.as_flattened(), vec![[0.0; LANES]; slots.len().div_ceil(LANES)]);
+            for (cell, slot) in gathered.as_flattened_mut().iter_mut().zip(slots) {
+                *cell = values[*slot as usize];
+            }
+            gathered
+        };
+        let mut gathered = Self { free_pods: gather(&self.free_pods), ..Self::default() };
+        for resource in resources {
+            if let (None, Some(all)) = (gathered.get(&resource), self.get(&resource)) {
+                let [capacity, requested, scored] =
+                    [&all.capacity, &all.requested, &all.scored].map(gather);
+                gathered
+                    .resources
+                    .push((resource, ResourceColumns { capacity, requested, scored }));
+            }
+        }
+        gathered
     }
 
     pub fn get(&self, resource: &Resource) -> Option<&ResourceColumns> {

@@ -137,16 +137,29 @@ type Lanes = [f64; LANES];
 
 #[inline(always)]
 fn run(task: &Task, shortfalls: &mut [[u64; LANES]], scores: &mut [Lanes]) {
-    for (at, (shortfalls, scores)) in shortfalls.iter_mut().zip(scores).enumerate() {
-        let short = shortfall(task, at);
-        let allocation =
-            if task.allocation.is_empty() { [0.0; LANES] } else { allocation(task, at) };
-        let balance = if task.balance.is_empty() { [0.0; LANES] } else { balance(task, at) };
+    // Three short loops rather than one long one, so that the CPU overlaps their iterations' divisions.
+    for (at, (shortfalls, scores)) in shortfalls.iter_mut().zip(&mut *scores).enumerate() {
+        *shortfalls = shortfall(task, at);
         for i in 0..LANES {
-            let score = allocation[i] * task.allocation_weight + balance[i] * task.balance_weight;
-            scores[i] = score + only_if(short[i] != 0, OUT);
+            scores[i] = only_if(shortfalls[i] != 0, OUT);
         }
-        *shortfalls = short;
+    }
+    if !task.allocation.is_empty() {
+        for (at, scores) in scores.iter_mut().enumerate() {
+            add_weighted(scores, allocation(task, at), task.allocation_weight);
+        }
+    }
+    if !task.balance.is_empty() {
+        for (at, scores) in scores.iter_mut().enumerate() {
+            add_weighted(scores, balance(task, at), task.balance_weight);
+        }
+    }
+}
+
+#[inline(always)]
+fn add_weighted(totals: &mut Lanes, scores: Lanes, weight: f64) {
+    for i in 0..LANES {
+        totals[i] += scores[i] * weight;
     }
 }
 

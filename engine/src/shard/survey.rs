@@ -13,8 +13,8 @@ use crate::plugins::{balanced_allocation, image_locality, node_ports, node_resou
 use crate::protocol::{Candidate, Class, Counts, Query, Survey, Traits};
 use crate::reasons::{Reasons, Tally};
 
-/// The integer path takes about this many times as long for a node as the kernel does.
-const KERNEL_ADVANTAGE: usize = 32;
+/// If a lens leaves fewer than one node in this many, gathering them costs less than scoring the rest.
+const SPARSE: usize = 3;
 
 /// How many candidates a survey lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,15 +72,30 @@ impl Shard {
         let Scratch { shortfalls, scores, lists } = &mut self.scratch;
         shortfalls.resize(self.rows.len().div_ceil(LANES), [0; LANES]);
         scores.resize(shortfalls.len(), [0.0; LANES]);
-        let is_sparse = view.open * KERNEL_ADVANTAGE < self.rows.len();
-        let uses_kernel =
-            self.kernel != Kernel::Integer && !is_sparse && kernel::holds_query(query);
+        let uses_kernel = self.kernel != Kernel::Integer && kernel::holds_query(query);
         if uses_kernel {
             self.columns.require(kernel::resources(pipeline, query), &self.rows);
-            let task = Task::new(&self.columns, pipeline, query, depth != Depth::Sizes);
-            let run =
+            let form =
                 if self.kernel == Kernel::Portable { kernel::portable } else { kernel::vectorised };
-            run(&task, shortfalls, scores);
+            let run = |columns: &Columns, shortfalls: &mut [_], scores: &mut [_]| {
+                form(
+                    &Task::new(columns, pipeline, query, depth != Depth::Sizes),
+                    shortfalls,
+                    scores,
+                );
+            };
+            if view.open * SPARSE < self.rows.len() {
+                let slots =
+                    view.groups.iter().map(|group| &group.slots[..]).collect::<Vec<_>>().concat();
+                let few = self.columns.gather(kernel::resources(pipeline, query), &slots);
+                let mut few_shortfalls = vec![[0; LANES]; few.free_pods.len()];
+                let mut few_scores = vec![[0.0; LANES]; few.free_pods.len()];
+                run(&few, &mut few_shortfalls, &mut few_scores);
+                scatter(&few_shortfalls, &slots, shortfalls);
+                scatter(&few_scores, &slots, scores);
+            } else {
+                run(&self.columns, shortfalls, scores);
+            }
         }
         let mut scan = Scan {
             rows: &self.rows,
@@ -107,6 +122,14 @@ impl Shard {
         (0..view.groups.len()).for_each(|group| scan.classify_rest(group, lists));
         Ok(survey)
     }
+}
+
+fn scatter<T: Copy>(values: &Column<T>, slots: &[Slot], column: &mut Column<T>) {
+    let column = column.as_flattened_mut();
+    slots
+        .iter()
+        .zip(values.as_flattened())
+        .for_each(|(slot, value)| column[*slot as usize] = *value);
 }
 
 fn open_slots(view: &View) -> impl Iterator<Item = Slot> {

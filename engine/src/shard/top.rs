@@ -32,6 +32,7 @@ impl Scored<'_> {
 pub struct Top {
     maxima: Vec<f64>,
     sorted_maxima: Vec<f64>,
+    passing: Vec<Slot>,
     ranks: Vec<Rank>,
 }
 
@@ -69,9 +70,14 @@ impl Top {
         }
         self.ranks.clear();
         for (run, _) in runs.zip(&self.maxima).filter(|(_, best)| **best >= bar) {
-            self.ranks.extend(
-                run.iter().filter(|slot| nodes.key(**slot) >= bar).map(|slot| nodes.rank(*slot)),
-            );
+            // Gathered without a branch too: where in its run the best node lies cannot be predicted.
+            self.passing.resize(self.passing.len().max(run.len()), 0);
+            let mut count = 0;
+            for slot in run {
+                self.passing[count] = *slot;
+                count += usize::from(nodes.key(*slot) >= bar);
+            }
+            self.ranks.extend(self.passing[..count].iter().map(|slot| nodes.rank(*slot)));
         }
         (self.finish(wanted), out)
     }
