@@ -1,5 +1,7 @@
 //! The numbers that a survey reads for every node, one array to a quantity.
 
+use foldhash::HashSet;
+
 use super::{Row, Slot};
 use crate::ids::Rank;
 use crate::model::Resource;
@@ -30,6 +32,8 @@ pub struct ResourceColumns {
     pub requested: Column<f64>,
     /// See [`Load::scored`](crate::model::Load::scored).
     pub scored: Column<f64>,
+    /// The slots whose nodes have none of the resource.
+    pub lacking: HashSet<usize>,
 }
 
 impl Columns {
@@ -72,9 +76,11 @@ impl Columns {
             if let (None, Some(all)) = (gathered.get(&resource), self.get(&resource)) {
                 let [capacity, requested, scored] =
                     [&all.capacity, &all.requested, &all.scored].map(gather);
+                let lacks = |position: &usize| capacity.as_flattened()[*position] == 0.0;
+                let lacking = (0..slots.len()).filter(lacks).collect();
                 gathered
                     .resources
-                    .push((resource, ResourceColumns { capacity, requested, scored }));
+                    .push((resource, ResourceColumns { capacity, requested, scored, lacking }));
             }
         }
         gathered
@@ -87,7 +93,13 @@ impl Columns {
 
 impl ResourceColumns {
     fn write(&mut self, resource: &Resource, slot: usize, row: &Row) {
-        put(&mut self.capacity, slot, row.node.allocatable.get(resource) as f64);
+        let capacity = row.node.allocatable.get(resource);
+        if capacity == 0 {
+            self.lacking.insert(slot);
+        } else {
+            self.lacking.remove(&slot);
+        }
+        put(&mut self.capacity, slot, capacity as f64);
         put(&mut self.requested, slot, row.load.requested.get(resource) as f64);
         put(&mut self.scored, slot, row.load.scored(resource) as f64);
     }

@@ -144,16 +144,68 @@ fn run(task: &Task, shortfalls: &mut [[u64; LANES]], scores: &mut [Lanes]) {
             scores[i] = only_if(shortfalls[i] != 0, OUT);
         }
     }
-    if !task.allocation.is_empty() {
+    if let Some(pair) =
+        universal_pair(&task.allocation).filter(|_| !matches!(task.curve, Curve::Ratio(_)))
+    {
+        add_pair_allocation(task, pair, scores.as_flattened_mut());
+    } else if !task.allocation.is_empty() {
         for (at, scores) in scores.iter_mut().enumerate() {
             add_weighted(scores, allocation(task, at), task.allocation_weight);
         }
     }
-    if !task.balance.is_empty() {
+    if let Some(pair) = universal_pair(&task.balance) {
+        add_pair_balance(task, pair, scores.as_flattened_mut());
+    } else if !task.balance.is_empty() {
         for (at, scores) in scores.iter_mut().enumerate() {
             add_weighted(scores, balance(task, at), task.balance_weight);
         }
     }
+}
+
+/// Two resources that every node has, as cpu and memory are. They need no masks, which are most of
+/// the work.
+#[inline(always)]
+fn universal_pair<'a>(terms: &'a [Term<'a>]) -> Option<&'a [Term<'a>; 2]> {
+    terms.as_array().filter(|pair| pair.iter().all(|term| term.columns.lacking.is_empty()))
+}
+
+#[inline(always)]
+fn add_pair_allocation(task: &Task, [a, b]: &[Term; 2], scores: &mut [f64]) {
+    let n = scores.len();
+    let (capacity_a, scored_a) =
+        (&a.columns.capacity.as_flattened()[..n], &a.columns.scored.as_flattened()[..n]);
+    let (capacity_b, scored_b) =
+        (&b.columns.capacity.as_flattened()[..n], &b.columns.scored.as_flattened()[..n]);
+    let (amounts, weights) = ((a.amount, b.amount), (a.weight, b.weight));
+    let (scores_free_room, weight) = (matches!(task.curve, Curve::Least), task.allocation_weight);
+    // A reciprocal is exact enough here: the added half keeps the quotient clear of every integer.
+    let per_weight = 1.0 / (a.weight + b.weight);
+    for i in 0..n {
+        let sum = percentage(scores_free_room, scored_a[i] + amounts.0, capacity_a[i]) * weights.0
+            + percentage(scores_free_room, scored_b[i] + amounts.1, capacity_b[i]) * weights.1;
+        scores[i] += ((sum + 0.5) * per_weight).trunc() * weight;
+    }
+}
+
+#[inline(always)]
+fn add_pair_balance(task: &Task, [a, b]: &[Term; 2], scores: &mut [f64]) {
+    let n = scores.len();
+    let (capacity_a, requested_a) =
+        (&a.columns.capacity.as_flattened()[..n], &a.columns.requested.as_flattened()[..n]);
+    let (capacity_b, requested_b) =
+        (&b.columns.capacity.as_flattened()[..n], &b.columns.requested.as_flattened()[..n]);
+    let (amounts, weight) = ((a.amount, b.amount), task.balance_weight);
+    for i in 0..n {
+        let gap = lesser((requested_a[i] + amounts.0) / capacity_a[i], 1.0)
+            - lesser((requested_b[i] + amounts.1) / capacity_b[i], 1.0);
+        scores[i] += ((1.0 - (gap / 2.0).abs()) * 100.0).trunc() * weight;
+    }
+}
+
+/// The whole percentage of a resource that is free, or that is used.
+#[inline(always)]
+fn percentage(of_free_room: bool, used: f64, capacity: f64) -> f64 {
+    ((only_if(of_free_room, capacity) - lesser(used, capacity)).abs() * 100.0 / capacity).trunc()
 }
 
 #[inline(always)]
@@ -192,9 +244,7 @@ fn allocation(task: &Task, at: usize) -> Lanes {
         let (capacity, scored) = (term.columns.capacity[at], term.columns.scored[at]);
         let mut parts = [0.0; LANES];
         for i in 0..LANES {
-            let used = lesser(scored[i] + term.amount, capacity[i]);
-            let part = (only_if(scores_free_room, capacity[i]) - used).abs();
-            parts[i] = (part * 100.0 / capacity[i]).trunc();
+            parts[i] = percentage(scores_free_room, scored[i] + term.amount, capacity[i]);
         }
         if let Curve::Ratio(table) = task.curve {
             parts = look_up(table, parts);

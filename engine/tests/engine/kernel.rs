@@ -24,7 +24,7 @@ fn each_resource(mut amount: impl FnMut(&Resource) -> i64) -> Resources {
 
 #[test]
 fn vectorised_portable_and_integer_scores_are_equal_on_percent_boundaries() {
-    for seed in 0..60 {
+    for seed in 0..120 {
         let dice = &mut Dice(fastrand::Rng::with_seed(seed));
         let mut profile = dice.profile("a");
         profile.plugins.filter = Profile::with_defaults("a").plugins.filter;
@@ -32,12 +32,14 @@ fn vectorised_portable_and_integer_scores_are_equal_on_percent_boundaries() {
         let framework =
             Arc::new(Framework::new(Policy { profiles: vec![profile], ..Policy::default() }));
         let requests = each_resource(|_| dice.pick(&[0, 1, 7]));
+        // With no node that lacks a resource, pairs of resources take a shorter path.
+        let least = dice.pick(&[0, 1]);
         let mut changes = Vec::new();
         for id in (0..NODES).map(NodeId) {
             // Up to and past the largest amount that floats handle.
             let allocatable = each_resource(|_| {
                 let bits = dice.pick(&[0, 4, 12, 33, 45, 46, 46, 46, 46, 46, 46, 46, 47, 62]);
-                dice.0.i64(0..1 << bits)
+                dice.0.i64(0..1 << bits).max(least)
             });
             // Within one unit of a whole percentage, where a rounding error would show.
             let requested = each_resource(|resource| {
